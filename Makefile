@@ -29,7 +29,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@mkdir -p build/googleapis/google/api
-	@cp .venv/lib/python*/site-packages/google/api/annotations.proto .venv/lib/python*/site-packages/google/api/http.proto build/googleapis/google/api
+	@cp .venv/lib/python*/site-packages/google/api/annotations.proto .venv/lib/python*/site-packages/google/api/http.proto \
+		.venv/lib/python*/site-packages/google/api/httpbody.proto build/googleapis/google/api
 	$(BIN)/buf lint protos
 	$(BIN)/buf format --diff --exit-code protos
 

@@ -13,6 +13,7 @@ modules:
           - protos/moorage/api/instances/v1/states.proto
           - protos/moorage/api/jobs/v1/states.proto
           - protos/moorage/api/offers/v1/states.proto
+          - protos/moorage/api/volumes/v1/states.proto
         ENUM_VALUE_UPPER_SNAKE_CASE: *states
         ENUM_ZERO_VALUE_SUFFIX: *states
     breaking:

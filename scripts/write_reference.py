@@ -53,7 +53,7 @@ def all_statuses() -> Iterator[str]:
         whole = dict.fromkeys(model.model_fields, support.OTHER_TYPES)
         yield from statuses(f"`type: {name}`", model, support.REFUSED_BY_TYPE.get(name, whole))
     yield from statuses("The server's `config.yml`", Settings, support.REFUSED_IN_SETTINGS)
-    yield from statuses("A backend in that file", Backend, support.REFUSED_IN_BACKENDS)
+    yield from statuses("A backend in that file", Backend, support.REFUSED_WHERE_RENTING)
 
 
 def pages() -> dict[Path, str]:

@@ -32,3 +32,7 @@ def format_duration(duration: timedelta) -> str:
 
 def count_of(amount: float, noun: str) -> str:
     return f"{round(amount, 2):,.12g} {noun}{'' if amount == 1 else 's'}"
+
+
+def dollars(price: float) -> str:
+    return f"${price:,.4f}" if price < 1 else f"${price:,.2f}"

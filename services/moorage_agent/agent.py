@@ -12,6 +12,7 @@ from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
 from moorage.wire.backoff import Backoff
 from moorage.wire.channels import dial, with_token
 from moorage.wire.watch import Batch, follow
+from moorage_agent import rental
 from moorage_agent.attempt import Attempt
 from moorage_agent.config import Config
 from moorage_agent.heartbeat import Heartbeat
@@ -51,9 +52,14 @@ class Agent:
                 await Attempt(path.name, self._host).discard()
         await self._heartbeat.survey()  # before any job, which needs to know the GPUs
         beating = asyncio.create_task(self._heartbeat.run())
-        loops = asyncio.gather(
-            self._watch(), self._prune(), self._tunnels.run(), self._host.reporter.run(), self._crash
-        )
+        duties = [self._watch(), self._prune(), self._tunnels.run(), self._host.reporter.run()]
+        if self._config.shutdown_after:
+            duties.append(rental.shut_down_when(lambda: self._heartbeat.is_abandoned))
+        else:
+            duties.append(self._host.folders.delete_as_told())
+        if self._config.notice_address:
+            duties.append(self._heed_notice())
+        loops = asyncio.gather(*duties, self._crash)
         either: list[asyncio.Future[Any]] = [beating, loops]
         done, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return int(beating.result() if beating.done() else done.pop().result())
@@ -62,6 +68,13 @@ class Agent:
         jobs = JobAgentServiceStub(self._control)
         async for batch in follow(lambda at: jobs.WatchAssignments(WatchAssignmentsRequest(cursor=at)), Backoff()):
             self._apply(batch)
+
+    async def _heed_notice(self) -> None:
+        await rental.await_notice(self._config.notice_style, self._config.notice_address)
+        log.warning("the provider is taking this machine back")
+        self._heartbeat.announce_interruption()
+        for attempt in self._attempts.values():
+            attempt.interrupt()
 
     def _apply(self, batch: Batch[Assignment]) -> None:
         if batch.snapshot:
@@ -85,6 +98,8 @@ class Agent:
 
         stale = [attempt for attempt in self._attempts.values() if attempt.is_stale]
         self._attempts[attempt_id] = Attempt(attempt_id, self._host)
+        if self._heartbeat.is_interrupted:
+            self._attempts[attempt_id].interrupt()
         task = asyncio.create_task(self._attempts[attempt_id].run(launch, stale))
         task.add_done_callback(forget)
         self._tasks.add(task)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import asdict
+from pathlib import Path
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Launch, Outcome
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, Runtime
@@ -20,13 +21,14 @@ from moorage_agent.gpus.grants import grant_for
 from moorage_agent.host import Host
 from moorage_agent.reach import doors
 from moorage_agent.reach.presence import Presence
-from moorage_agent.runtimes.base import Preparation
+from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container import container_name
 from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
-from moorage_agent.supervision.folder import IDLE, KILL, STOP, AttemptFolder
+from moorage_agent.supervision.folder import IDLE, INTERRUPT, KILL, STOP, STOPPED_BECAUSE, AttemptFolder
 from moorage_agent.supervision.job import StartFailure
 from moorage_agent.supervision.records import Order, Status
 from moorage_agent.supervision.spool import spooled_size
+from moorage_agent.volumes import disks
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Attempt:
         self._host = host
         self._folder = AttemptFolder(host.attempts / attempt_id)
         self._goal = Goal.GOAL_RUN
+        self._is_interrupted = False
         self._preparing: asyncio.Task[Order] | None = None
         self._withdrawn = asyncio.Event()
         self.ended = asyncio.Event()
@@ -57,15 +60,23 @@ class Attempt:
     def order(self) -> Order | None:
         return self._folder.read_order() if self._folder.started and self._folder.order.exists() else None
 
+    @property
+    def _is_called_off(self) -> bool:
+        return self._goal != Goal.GOAL_RUN or self._is_interrupted
+
     def steer(self, goal: Goal.ValueType) -> None:
         self._goal = goal
         if goal == Goal.GOAL_WITHDRAWN:
             self._withdrawn.set()
-        if goal != Goal.GOAL_RUN:
+        if self._is_called_off:
             if self._preparing:
                 self._preparing.cancel()
                 self._preparing = None
-            self._folder.tell_supervisor(KILL if goal == Goal.GOAL_ABORT else STOP)
+            self._folder.tell_supervisor({Goal.GOAL_RUN: INTERRUPT, Goal.GOAL_ABORT: KILL}.get(goal, STOP))
+
+    def interrupt(self) -> None:
+        self._is_interrupted = True
+        self.steer(self._goal)
 
     async def run(self, launch: Launch | None, stale: Sequence[Attempt] = ()) -> None:
         failure = None if self._folder.started else await self._start(launch, stale)
@@ -73,6 +84,7 @@ class Attempt:
             await asyncio.gather(self._follow(), self._host.shipper.ship(self._id, self._folder))
         else:
             assert failure is not None
+            await self._unmount()
             self.ended.set()
             await self._report(failure).wait()
         self.delivered.set()
@@ -84,26 +96,27 @@ class Attempt:
 
     async def discard(self) -> None:
         """Removes what an agent left when it died while preparing the attempt."""
+        await self._unmount()
         if await self._remove_container():
             await asyncio.to_thread(removal.remove, self._folder.path)
 
     async def _start(self, launch: Launch | None, stale: Sequence[Attempt]) -> Status | None:
         """Returns why the attempt did not start, if it did not."""
-        if self._goal != Goal.GOAL_RUN:
-            return Status(finish_ns=time.time_ns())
+        if self._is_called_off:
+            return self._called_off()
         if launch is None:
             return _failure("executor_error", LOST_TRACK)
         limit = launch.start_timeout.ToTimedelta()
         self._preparing = asyncio.create_task(self._prepare(launch, stale))
         try:
             order = await asyncio.wait_for(self._preparing, limit.total_seconds())
-            if self._goal != Goal.GOAL_RUN:
-                return Status(finish_ns=time.time_ns())
+            if self._is_called_off:
+                return self._called_off()
             await self._host.launcher.launch(order)
         except asyncio.CancelledError:
             if self._preparing:  # it is the agent that is being stopped
                 raise
-            return Status(finish_ns=time.time_ns())
+            return self._called_off()
         except asyncio.TimeoutError:
             message = f"It was not ready within the server's `start_timeout` of {format_duration(limit)}"
             return _failure("waiting_runner_limit_exceeded", message)
@@ -114,6 +127,11 @@ class Attempt:
             return _failure("executor_error", f"The host could not prepare it: {error}")
         self.steer(self._goal)  # a stop that came during the launch found no supervisor to tell
         return None
+
+    def _called_off(self) -> Status:
+        return (
+            _failure(*STOPPED_BECAUSE[INTERRUPT]) if self._goal == Goal.GOAL_RUN else Status(finish_ns=time.time_ns())
+        )
 
     async def _prepare(self, launch: Launch, stale: Sequence[Attempt]) -> Order:
         def say(message: str) -> None:
@@ -132,9 +150,21 @@ class Attempt:
         uploads = {digest: await self._host.downloads.fetch(self._id, digest) for digest in digests}
         runtime = self._host.containers if launch.placement.runtime == Runtime.container else self._host.processes
         grant = grant_for(launch, self._host.inventory.amd.order)
-        order = await runtime.prepare(Preparation(self._id, launch, self._folder, uploads, grant, say))
+        volumes = await to_the_end(asyncio.to_thread(self._open_volumes, launch)) if launch.spec.volumes else []
+        order = await runtime.prepare(Preparation(self._id, launch, self._folder, uploads, volumes, grant, say))
         self._folder.order.write_text(json.dumps(asdict(order)))
         return order
+
+    def _open_volumes(self, launch: Launch) -> list[Path]:
+        return [
+            disks.mount(self._id, volume_id, device) if device else self._host.folders.open(volume_id)
+            for volume_id, device in zip(launch.placement.volume_ids, launch.devices, strict=True)
+        ]
+
+    async def _unmount(self) -> None:
+        """Before its end is reported, which starts the detach."""
+        if (disks.MOUNTS / self._id).exists():
+            await asyncio.to_thread(disks.unmount, self._id)
 
     async def _follow(self) -> None:
         async with aclosing(rings(self._folder.status_bell)) as bell:
@@ -153,6 +183,7 @@ class Attempt:
                 await asyncio.to_thread(self._host.processes.kill_strays, self._id)
             status.finish_ns, status.reason, status.message = time.time_ns(), "executor_error", LOST_TRACK
         await self.door.closed()
+        await self._unmount()
         with suppress(OSError, ValueError):  # a full disk, or an order that a power cut has torn
             if status.start_ns and (order := self.order):
                 self._host.leftovers.keep(self._id, order)

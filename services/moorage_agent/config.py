@@ -27,6 +27,11 @@ class Config:
     started_by: str = ""
     account: str = ""
     """Process jobs run as this one."""
+    shutdown_after: float = 0
+    """Set only on a rented machine: how many seconds it may be idle and without the server."""
+    notice_style: str = ""
+    notice_address: str = ""
+    """Set only on a spot machine: where its provider gives notice."""
 
     @classmethod
     def read(cls, file: Path) -> Config:

@@ -51,7 +51,18 @@ class Heartbeat:
         if config.installed:
             self._setup = Setup(folder=config.state, started_by=config.started_by, forwarded=config.forwarded)
             self._setup.release = releases.running()
-        self.is_retiring = False
+        self.is_retiring = self.is_interrupted = False
+        self._answered_at = asyncio.get_running_loop().time()
+        self._news = asyncio.Event()
+
+    @property
+    def is_abandoned(self) -> bool:
+        is_idle = all(attempt.ended.is_set() for attempt in self._attempts.values())
+        return is_idle and asyncio.get_running_loop().time() - self._answered_at > self._config.shutdown_after
+
+    def announce_interruption(self) -> None:
+        self.is_interrupted = True
+        self._news.set()
 
     async def survey(self, *, afresh: bool = True) -> None:
         host = self._host
@@ -62,7 +73,7 @@ class Heartbeat:
         backoff = Backoff()
         while True:
             try:
-                reply = await self._instances.Heartbeat(HeartbeatRequest(hardware=self._hardware, setup=self._setup))
+                reply = await self._instances.Heartbeat(self._request())
             except grpc.RpcError as error:
                 if not backoff.failures:
                     log.info("cannot reach the server, and will try again: %s", from_rpc_error(error))
@@ -70,6 +81,7 @@ class Heartbeat:
                 await asyncio.sleep(backoff.next_delay())
                 continue
             self._hold_idleness(held=False)
+            self._answered_at = asyncio.get_running_loop().time()
             if self._setup and reply.retire:
                 self._retirement = self._retirement or asyncio.create_task(self._retire())
                 # Heartbeats go on meanwhile, or the server would give the host up.
@@ -80,14 +92,20 @@ class Heartbeat:
             if self._setup and self._must_restart(reply):
                 return RESTART
             if not backoff.failures:
-                await asyncio.sleep(reply.interval.ToTimedelta().total_seconds())
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), reply.interval.ToTimedelta().total_seconds())
+                self._news.clear()
             await self.survey(afresh=bool(backoff.failures))
             backoff.reset()
 
+    def _request(self) -> HeartbeatRequest:
+        owes = not all(attempt.delivered.is_set() for attempt in self._attempts.values())
+        return HeartbeatRequest(hardware=self._hardware, setup=self._setup, interrupted=self.is_interrupted, owes=owes)
+
     def _hold_idleness(self, *, held: bool) -> None:
-        """Nobody could connect to a job while the server is away."""
+        """Nobody could connect to a job while the server is away. A rented machine bills all the same."""
         for attempt in self._attempts.values():
-            attempt.presence.hold(held)
+            attempt.presence.hold(held and not self._config.shutdown_after)
 
     def _must_restart(self, reply: HeartbeatResponse) -> bool:
         if dict(reply.env) != self._config.env:

@@ -16,6 +16,7 @@ from moorage_agent.runtimes.container import ContainerRuntime
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.process import ProcessRuntime
 from moorage_agent.shipping import Shipper
+from moorage_agent.volumes.folders import Folders
 
 
 class Host:
@@ -28,6 +29,7 @@ class Host:
         self.leftovers = kept = Leftovers(self.state, self.engine)
         self.processes = ProcessRuntime(kept.jobs, self.state / "tools", kept.caches, config.account)
         self.containers = ContainerRuntime(self.engine, kept.images)
+        self.folders = Folders(self.state, control)
         self.launcher = Launcher(self.state)
         self.reporter = Reporter(control)
         self.shipper = Shipper(bulk)

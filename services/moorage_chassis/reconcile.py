@@ -20,10 +20,17 @@ Pass = Callable[[], Awaitable[datetime | None]]
 """Reads what is due, acts on it, and returns when more will be due."""
 
 
-async def reconcile(name: str, run_pass: Pass, alarm: Alarm, world: World, telemetry: Telemetry) -> None:
+async def reconcile(
+    name: str,
+    run_pass: Pass,
+    alarm: Alarm,
+    world: World,
+    telemetry: Telemetry,
+    goes_on: Callable[[], bool] = lambda: True,
+) -> None:
     """Runs a pass now, whenever the alarm rings, when work is due, and again after a failure."""
     backoff = world.backoff(5)
-    while True:
+    while goes_on():
         try:
             with telemetry.reconcile_seconds.labels(name).time():
                 due = await run_pass()

@@ -9,7 +9,8 @@ from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Gang
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage_chassis.db.database import Transaction
 from moorage_instances import blocks, store, topics, views
-from moorage_instances.tables import INSTANCES, Holding, Instance, Tombstone
+from moorage_instances.renting import orders
+from moorage_instances.tables import INSTANCES, Holding, Instance, Order, Tombstone
 
 
 def apply_plan(tx: Transaction, plan: ApplyPlanRequest) -> list[Instance]:
@@ -48,7 +49,13 @@ def apply_plan(tx: Transaction, plan: ApplyPlanRequest) -> list[Instance]:
             INSTANCES.move(tx, instance, InstanceStatus.busy, "Running jobs")
         elif not instance.holdings and instance.status == InstanceStatus.busy:
             INSTANCES.move(tx, instance, InstanceStatus.idle, "Ready")
+        if instance.machine:  # a job's output may trail its end, until a heartbeat says otherwise
+            instance.machine.owes, instance.machine.idle_since = True, None if instance.holdings else tx.now
         store.publish(tx, instance, *([topics.REMOVALS] if instance.removal_at else []))
+    for order_id in plan.release_order_ids:
+        orders.release(tx, tx.session.get_one(Order, order_id))
+    for spec in plan.orders:
+        orders.place(tx, spec)
     return list(instances.values())
 
 
@@ -58,7 +65,7 @@ def _can_grant(gang: Gang, instances: Mapping[str, Instance], settled: Collectio
         instance = instances.get(claim.instance_id)
         if instance is None or instance.hardware is None or instance.contact != Contact.reachable:
             return False
-        if instance.drained or instance.removal_at:
+        if instance.drained or instance.removal_at or instance.order_id not in (None, gang.order_id):
             return False
         taken = claimed[instance.id] | {blocks.Unit(holding.kind, holding.unit) for holding in instance.holdings}
         count = views.block_count_of(instance)

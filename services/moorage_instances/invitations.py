@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import ssl
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import delete, select
 
@@ -20,13 +20,16 @@ from moorage_instances.tables import Fleet, Invitation
 LIFETIME = timedelta(hours=1)
 
 
-def create(tx: Transaction, vault: Vault, fleet: Fleet) -> str:
+def create(tx: Transaction, vault: Vault, fleet: Fleet, instance_id: str = "", until: datetime | None = None) -> str:
+    """One for a rented machine has its instance's id."""
     if fleet.status != FleetStatus.active:
         raise FailedPrecondition(f"The fleet `{fleet.name}` is being deleted.")
+    if fleet.rents and not instance_id:
+        raise FailedPrecondition(f"The fleet `{fleet.name}` rents its machines, and no other can join it.")
     tx.session.execute(delete(Invitation).where(Invitation.expires_at < tx.now - LIFETIME))
-    name = tx.world.new_id()
-    digest = hashlib.sha256(_secret(vault, name)).digest()
-    tx.session.add(Invitation(id=name, digest=digest, fleet_id=fleet.id, expires_at=tx.now + LIFETIME, spent=False))
+    name, until = instance_id or tx.world.new_id(), until or tx.now + LIFETIME
+    digest = hashlib.sha256(secret_of(vault, name)).digest()
+    tx.session.add(Invitation(id=name, digest=digest, fleet_id=fleet.id, expires_at=until, spent=False))
     return name
 
 
@@ -34,7 +37,7 @@ def message_of(invitation: Invitation, vault: Vault, gateway: Gateway) -> pb.Inv
     token = JoinToken(
         address=gateway.address or f"127.0.0.1:{gateway.port}",
         ca=ssl.PEM_cert_to_DER_cert(gateway.ca) if gateway.tls else b"",
-        secret=_secret(vault, invitation.id),
+        secret=secret_of(vault, invitation.id),
     )
     text = base64.urlsafe_b64encode(token.SerializeToString()).decode().rstrip("=")
     return pb.Invitation(token=text, expire_time=timestamp(invitation.expires_at))
@@ -55,7 +58,7 @@ def spend(tx: Transaction, invitation: Invitation) -> Fleet:
     return fleet
 
 
-def _secret(vault: Vault, invitation_id: str) -> bytes:
+def secret_of(vault: Vault, invitation_id: str) -> bytes:
     return vault.derive(f"invitation {invitation_id}")
 
 

@@ -57,5 +57,6 @@ class LivenessJudge:
             (each, judge(now - max(each.seen_at or now, self._listening_since), silence_limit_of(each, policy), policy))
             for each in session.scalars(quiet).unique()
         )
-        # Only a heartbeat improves contact.
-        return [(instance, contact) for instance, contact in verdicts if contact > instance.contact]
+        # A rented machine may have shut down with a result on its disk, so it is lost only once its provider was asked.
+        capped = ((each, min(contact, Contact.unreachable) if each.machine else contact) for each, contact in verdicts)
+        return [(each, contact) for each, contact in capped if contact > each.contact]  # only a heartbeat improves it

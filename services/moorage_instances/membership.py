@@ -1,8 +1,8 @@
-"""Which hosts a fleet has: applying its spec, the local machine, and hosts that join."""
+"""Which hosts a fleet has: applying its spec, the local machine, and hosts that join or are rented."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
+from itertools import count, islice
 
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
@@ -12,9 +12,11 @@ from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceSt
 from moorage.errors import FailedPrecondition
 from moorage.wire.backends import LOCAL, REMOTE
 from moorage.wire.fleet_rules import place_of
+from moorage.wire.messages import copy_of
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_instances import removal, store, topics
+from moorage_instances.renting import reshaping
 from moorage_instances.tables import FLEETS, INSTANCES, Fleet, HostKey, Instance
 
 
@@ -25,6 +27,8 @@ class Changes:
     kept: list[tuple[Instance, SshHost | None]]
     """One that joined has no entry in the spec."""
     removed: list[Instance]
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why a rented one is removed, by its id."""
 
 
 def changes_for(session: Session, project: str, spec: FleetSpec) -> Changes:
@@ -33,6 +37,17 @@ def changes_for(session: Session, project: str, spec: FleetSpec) -> Changes:
         raise FailedPrecondition(
             f"The fleet `{fleet.name}` is being deleted. Wait, or hurry it with `moorage fleet delete --force`."
         )
+    if fleet and (fleet.rents != spec.HasField("renting") or fleet.rents != fleet.grows):
+        kind = (
+            "has hosts of your own"
+            if not fleet.rents
+            else "rents its machines"
+            if fleet.grows
+            else "was made for a run"
+        )
+        raise FailedPrecondition(f"The fleet `{fleet.name}` {kind}. Delete it first, or choose another name.")
+    if fleet and fleet.rents:
+        return _changes_to_rented(session, fleet, spec)
     wanted = {place_of(host): host for host in spec.hosts}
     changes = Changes(fleet, [], [], [])
     for instance in session.scalars(store.LIVE.where(Instance.project == project).order_by(Instance.number)).unique():
@@ -57,19 +72,34 @@ def changes_for(session: Session, project: str, spec: FleetSpec) -> Changes:
     return changes
 
 
+def _changes_to_rented(session: Session, fleet: Fleet, spec: FleetSpec) -> Changes:
+    members = [each for each in store.members_of(session, fleet) if not each.removal_at]
+    if members and spec.cluster and not fleet.spec.cluster:
+        raise FailedPrecondition(
+            f"The machines of `{fleet.name}` were not rented as a cluster. Delete the fleet first."
+        )
+    reasons = reshaping.misfits(members, spec.renting)
+    kept: list[tuple[Instance, SshHost | None]] = [(each, None) for each in members if each.id not in reasons]
+    return Changes(fleet, [], kept, [each for each in members if each.id in reasons], reasons)
+
+
 def apply(tx: Transaction, vault: Vault, project: str, spec: FleetSpec) -> Fleet:
     changes = changes_for(tx.session, project, spec)
     fleet = changes.fleet or _new_fleet(tx, project, spec.name or f"fleet-{tx.world.new_id()[:8]}", FleetSpec())
-    public = FleetSpec()
-    public.CopyFrom(spec)
+    public = copy_of(spec)
     public.ClearField("hosts")
     public.name = fleet.name
     public.secret_env.update(dict.fromkeys(spec.secret_env, ""))
     secrets = FleetSpec(secret_env=spec.secret_env).SerializeToString()
     fleet.spec, fleet.sealed_env, fleet.revision = public, vault.seal(secrets) if secrets else None, tx.revision
+    if spec.HasField("renting"):
+        fleet.rents = fleet.grows = True
+        fleet.goal, fleet.goal_until = spec.renting.target, tx.now + spec.renting.retry_duration.ToTimedelta()
+        fleet.failures, fleet.refill_at, fleet.problem = 0, None, ""
+        store.touch_orders(tx, project)
 
     for instance in changes.removed:
-        removal.start(tx, instance, force=False)
+        removal.start(tx, instance, force=False, why=changes.reasons.get(instance.id, ""))
     for instance, host in changes.kept:
         _restore(tx, instance)
         instance.blocks = spec.blocks
@@ -84,6 +114,23 @@ def apply(tx: Transaction, vault: Vault, project: str, spec: FleetSpec) -> Fleet
 
 def admit(tx: Transaction, fleet: Fleet, hostname: str) -> Instance:
     return _new_instance(tx, fleet, next(_free_numbers(tx, fleet)), hostname, "Waiting for its agent")
+
+
+def admit_rented(tx: Transaction, fleet: Fleet, amount: int) -> list[Instance]:
+    instances = [_new_instance(tx, fleet, number, "", "Wanted") for number in islice(_free_numbers(tx, fleet), amount)]
+    for instance in instances:
+        INSTANCES.move(tx, instance, InstanceStatus.provisioning, "Being asked for")
+    return instances
+
+
+def fleet_for_run(tx: Transaction, project: str, run: str, spec: FleetSpec) -> Fleet:
+    spec.name = run
+    while spec.name == LOCAL or store.fleet_named(tx.session, project, spec.name):
+        spec.name = f"{run[:36]}-{tx.world.new_id()[:4]}"
+    fleet = _new_fleet(tx, project, spec.name, spec)
+    fleet.rents = True
+    tx.session.flush()
+    return fleet
 
 
 def ensure_local(tx: Transaction, project: str, block_count: int, *, off: bool) -> Instance | None:
@@ -111,7 +158,7 @@ def _restore(tx: Transaction, instance: Instance) -> None:
 
 
 def _free_numbers(tx: Transaction, fleet: Fleet) -> Iterator[int]:
-    taken = {member.number for member in store.members_of(tx.session, fleet)}
+    taken = {member.number for member in store.members_of(tx.session, fleet) if member.current_name == member.name}
     return (number for number in count() if number not in taken)
 
 
@@ -140,6 +187,7 @@ def _new_instance(tx: Transaction, fleet: Fleet, number: int, hostname: str, mes
         contact=Contact.unspecified,
         forced=False,
         holdings=[],
+        machine=None,
     )
     INSTANCES.create(tx, instance, message)
     store.publish(tx, instance, topics.MEMBERSHIP)
@@ -151,8 +199,7 @@ def _set_login(tx: Transaction, vault: Vault, instance: Instance, host: SshHost)
         tx.session.execute(
             delete(HostKey).where(HostKey.fleet_id == instance.fleet.id, HostKey.place == place_of(host))
         )
-    public = SshHost()
-    public.CopyFrom(host)
+    public = copy_of(host)
     for login in (public.login, public.jump):
         if login.private_key:
             login.ClearField("private_key")

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from moorage.api.offers.v1.offers_pb2 import Offer
+from moorage_clouds.deadlines import provisioning_deadline
+from moorage_clouds.policy import CloudPolicy
+
 MISSED_HEARTBEATS = 4
 
 
@@ -25,6 +29,13 @@ class Policy:
     heartbeat_interval: timedelta
     silence_limit: timedelta
     gateway: Gateway
+    clouds: CloudPolicy
+    max_offers: int
+    provisioning_timeout: timedelta | None
+    shutdown_after: timedelta
+
+    def provisioning_limit(self, offer: Offer) -> timedelta:
+        return self.provisioning_timeout or provisioning_deadline(offer.backend, offer.instance_type)
 
     @property
     def unreachable_after(self) -> timedelta:

@@ -13,29 +13,33 @@ from moorage_chassis.service import Chassis
 from moorage_instances import store, topics
 from moorage_instances.liveness import silence_limit_of
 from moorage_instances.policy import Policy
-from moorage_instances.tables import FLEETS, INSTANCES, Fleet, HostKey, Instance
+from moorage_instances.tables import FLEETS, INSTANCES, Fleet, HostKey, Instance, Order
 
 
 def delete_fleet(tx: Transaction, fleet: Fleet, *, force: bool) -> None:
     if fleet.status == FleetStatus.active:
         FLEETS.move(tx, fleet, FleetStatus.terminating, "Its hosts are being removed")
     for instance in store.members_of(tx.session, fleet):
-        start(tx, instance, force=force)
+        start(tx, instance, force=force, why="Its fleet was deleted" * fleet.rents)
+    store.touch_orders(tx, fleet.project)
     tx.wake(topics.REMOVALS)
 
 
-def start(tx: Transaction, instance: Instance, *, force: bool) -> None:
+def start(tx: Transaction, instance: Instance, *, force: bool, why: str = "") -> None:
     if INSTANCES.is_final(instance.status):
         return
     if not instance.removal_at:
         instance.removal_at = tx.now
-        INSTANCES.move(tx, instance, InstanceStatus.terminating, "It is cleaned once its jobs have ended")
+        usual = "It was deleted" if instance.machine else "It is cleaned once its jobs have ended"
+        INSTANCES.move(tx, instance, InstanceStatus.terminating, why or usual)
+        if instance.order_id:
+            store.touch(tx, tx.session.get_one(Order, instance.order_id))
     instance.forced |= force
     store.publish(tx, instance, topics.MEMBERSHIP, topics.REMOVALS)
 
 
 def may_retire(instance: Instance) -> bool:
-    """Whether its agent is to clean the host now."""
+    """Whether its agent is to clean the host now, or its provider to end it."""
     return bool(instance.removal_at) and (instance.forced or not instance.holdings)
 
 
@@ -72,7 +76,8 @@ class Remover:
 
     def _due(self, session: Session, now: datetime) -> list[tuple[Instance, str]]:
         leaving = session.scalars(select(Instance).where(Instance.status == InstanceStatus.terminating)).unique()
-        return [(each, message) for each in leaving if may_retire(each) and (message := self._verdict(each, now))]
+        own = (each for each in leaving if may_retire(each) and not each.machine)  # only its provider ends a rented one
+        return [(each, message) for each in own if (message := self._verdict(each, now))]
 
     def _verdict(self, instance: Instance, now: datetime) -> str:
         assert instance.removal_at is not None

@@ -1,25 +1,36 @@
-"""Queries on fleets and instances, and what a heartbeat changes."""
+"""Queries on fleets, instances and orders."""
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, or_, select
+from sqlalchemy import Select, or_, select, update
 from sqlalchemy.orm import Session
 
-from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
-from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.errors import NotFound
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_instances import topics
-from moorage_instances.tables import INSTANCES, Fleet, Instance
+from moorage_instances.tables import ORDERS, Fleet, Instance, Order
 
 LIVE = select(Instance).where(Instance.current_name.is_not(None))
 
 
 def publish(tx: Transaction, instance: Instance, *also: str) -> None:
     instance.revision = tx.revision
-    tx.wake(topics.INSTANCES, *also)
+    tx.wake(topics.INSTANCES, *also, *[topics.RENTALS] * (instance.machine is not None))
+
+
+def touch(tx: Transaction, order: Order) -> None:
+    order.revision = tx.revision
+    tx.wake(topics.ORDERS)
+
+
+def touch_orders(tx: Transaction, project: str) -> None:
+    """Wakes those that are open, after a change that any of them may wait for."""
+    tx.session.execute(
+        update(Order).where(Order.project == project, Order.status.in_(ORDERS.moves)).values(revision=tx.revision)
+    )
+    tx.wake(topics.ORDERS, topics.RENTALS)
 
 
 def fleets_of(project: str) -> Select[Fleet]:
@@ -53,20 +64,10 @@ def instances_by_id(session: Session, ids: Iterable[str]) -> dict[str, Instance]
 
 
 def changed_instances(session: Session, after: int | None) -> list[Instance]:
-    current = or_(Instance.current_name.is_not(None), Instance.holdings.any())
+    current = or_(Instance.current_name.is_not(None), Instance.holdings.any(), Instance.order_id.is_not(None))
     return list(session.scalars(select(Instance).where(Instance.revision > after if after else current)).unique())
 
 
 def env_of(fleet: Fleet, vault: Vault) -> dict[str, str]:
     secrets = FleetSpec.FromString(vault.unseal(fleet.sealed_env)).secret_env if fleet.sealed_env else {}
     return {**fleet.spec.env, **secrets}
-
-
-def record_heartbeat(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:
-    instance.seen_at = tx.now
-    if instance.status == InstanceStatus.pending:
-        INSTANCES.move(tx, instance, InstanceStatus.idle, "Ready")
-    news = Contact.reachable, beat.hardware, beat.setup if beat.HasField("setup") else None, ""
-    if (instance.contact, instance.hardware, instance.setup, instance.problem) != news:
-        instance.contact, instance.hardware, instance.setup, instance.problem = news
-        publish(tx, instance, topics.MEMBERSHIP)

@@ -1,12 +1,14 @@
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
 
-from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from moorage.api.instances.v1.fleets_pb2 import Hardware, Setup
+from moorage.api.instances.v1.renting_pb2 import OrderSpec, Rental, Trail
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, SshHost
-from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus
+from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus, OrderStatus
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.lifecycle import Lifecycle, Resource
 from moorage_chassis.db.migrate import Schema
@@ -25,6 +27,14 @@ class Fleet(Resource, Base):
     status: Mapped[FleetStatus.Enum.ValueType] = mapped_column(ProtoEnum(FleetStatus.Enum))
     spec: Mapped[FleetSpec] = mapped_column(Proto(FleetSpec))  # without its hosts, which are the instances'
     sealed_env: Mapped[bytes | None]
+
+    rents: Mapped[bool] = mapped_column(default=False)
+    grows: Mapped[bool] = mapped_column(default=False)  # it rents, and was not made for a run
+    goal: Mapped[int] = mapped_column(default=0)  # its `target`, until that is reached or given up
+    goal_until: Mapped[datetime | None]
+    failures: Mapped[int] = mapped_column(default=0)
+    refill_at: Mapped[datetime | None]
+    problem: Mapped[str] = mapped_column(default="")
 
 
 class Instance(Resource, Base):
@@ -53,9 +63,66 @@ class Instance(Resource, Base):
     seen_at: Mapped[datetime | None]
     removal_at: Mapped[datetime | None]
     forced: Mapped[bool]
+    order_id: Mapped[str | None] = mapped_column(index=True)  # the order that it is kept for
 
     fleet: Mapped[Fleet] = relationship(lazy="joined", innerjoin=True)
     holdings: Mapped[list["Holding"]] = relationship(cascade="all, delete-orphan", lazy="joined")
+    machine: Mapped["Machine | None"] = relationship(lazy="joined")
+
+    @property
+    def rented(self) -> "Machine":
+        assert self.machine is not None
+        return self.machine
+
+
+class Phase(StrEnum):
+    ASKING = "asking"
+    """If it has been asked for, it may exist."""
+    MADE = "made"
+    GONE = "gone"
+    """It never was, or its provider has confirmed its end."""
+
+
+class Machine(Base):
+    """One request to a provider, for one offer in one zone. Its id is its instance's, and the request's token."""
+
+    __tablename__ = "machines"
+
+    id: Mapped[str] = mapped_column(ForeignKey(Instance.id), primary_key=True)
+    rental: Mapped[Rental] = mapped_column(Proto(Rental))
+    region: Mapped[str]
+    group: Mapped[str] = mapped_column("placement_group", index=True)
+    rented_by: Mapped[str] = mapped_column(index=True)  # its order
+    deadline: Mapped[datetime]
+
+    phase: Mapped[str] = mapped_column(String, default=Phase.ASKING)
+    asks: Mapped[int] = mapped_column(default=0)
+    asked_at: Mapped[datetime | None]
+    machine_id: Mapped[str] = mapped_column(default="")
+    private_ip: Mapped[str] = mapped_column(default="")
+    problem: Mapped[str] = mapped_column(default="")
+    equipped: Mapped[bool] = mapped_column(default=False)  # an address may have been made for it
+    joined: Mapped[bool] = mapped_column(default=False)
+    idle_since: Mapped[datetime | None]
+    owes: Mapped[bool] = mapped_column(default=False)  # it may hold a result or output that the server lacks
+    asleep: Mapped[bool] = mapped_column(default=False)
+    interrupted: Mapped[bool] = mapped_column(default=False)
+    suspect: Mapped[bool] = mapped_column(default=False)  # a sweep did not find it
+
+
+class Order(Resource, Base):
+    __tablename__ = "orders"
+    __table_args__ = (Index(None, "status"), Index(None, "fleet_id", "sequence"), Index(None, "released"))
+
+    status: Mapped[OrderStatus.Enum.ValueType] = mapped_column(ProtoEnum(OrderStatus.Enum))
+    spec: Mapped[OrderSpec] = mapped_column(Proto(OrderSpec))
+    trail: Mapped[Trail] = mapped_column(Proto(Trail))
+    sequence: Mapped[int]
+    moved_at: Mapped[datetime]
+    for_fleet: Mapped[bool]  # a fleet placed it, and no run
+    released: Mapped[bool]
+    fleet_id: Mapped[str | None] = mapped_column(ForeignKey(Fleet.id))
+    to_rent: Mapped[int]
 
 
 class HostKey(Base):
@@ -105,7 +172,8 @@ INSTANCES = Lifecycle(
     InstanceStatus.Enum,
     initial=InstanceStatus.pending,
     moves={
-        InstanceStatus.pending: {InstanceStatus.idle, InstanceStatus.terminating},
+        InstanceStatus.pending: {InstanceStatus.provisioning, InstanceStatus.idle, InstanceStatus.terminating},
+        InstanceStatus.provisioning: {InstanceStatus.idle, InstanceStatus.terminating},
         InstanceStatus.idle: {InstanceStatus.busy, InstanceStatus.terminating},
         InstanceStatus.busy: {InstanceStatus.idle, InstanceStatus.terminating},
         InstanceStatus.terminating: {InstanceStatus.busy, InstanceStatus.terminated},
@@ -119,6 +187,17 @@ FLEETS = Lifecycle(
     moves={
         FleetStatus.active: {FleetStatus.terminating},
         FleetStatus.terminating: {FleetStatus.active, FleetStatus.terminated},
+    },
+)
+
+ORDERS = Lifecycle(
+    "order",
+    OrderStatus.Enum,
+    initial=OrderStatus.submitted,
+    moves={
+        OrderStatus.submitted: {OrderStatus.waiting, OrderStatus.renting, OrderStatus.failed},
+        OrderStatus.waiting: {OrderStatus.waiting, OrderStatus.renting, OrderStatus.failed},
+        OrderStatus.renting: {OrderStatus.submitted, OrderStatus.ready, OrderStatus.failed},
     },
 )
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from moorage.api.instances.v1 import fleets_pb2 as pb
-from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage.api.instances.v1 import renting_pb2
+from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus, OrderStatus
 from moorage.wire.backends import LOCAL
 from moorage.wire.times import timestamp
 from moorage_chassis.vault import Vault
 from moorage_instances import addresses, blocks, store
-from moorage_instances.tables import Fleet, Instance
+from moorage_instances.tables import Fleet, Instance, Order
 
 LOOPBACK = "127.0.0.1"
 
@@ -26,9 +27,23 @@ def fleet_message(fleet: Fleet, members: Sequence[Instance] = ()) -> pb.Fleet:
         status=fleet.status,
         spec=fleet.spec,
         instances=map(instance_message, members),
+        made_for_run=fleet.rents and not fleet.grows,
+        problem=fleet.problem,
     )
     message.spec.hosts.extend(member.ssh for member in members if member.ssh and not member.removal_at)
     return message
+
+
+def order_message(order: Order) -> renting_pb2.Order:
+    return renting_pb2.Order(
+        id=order.id,
+        status=order.status,
+        status_message=order.message,
+        steps=order.trail.steps,
+        instance_ids=order.trail.instance_ids if order.status == OrderStatus.ready else (),
+        released=order.released,
+        on_hand=order.spec.on_hand,
+    )
 
 
 def internal_message(instance: Instance, vault: Vault) -> pb.Instance:
@@ -40,7 +55,7 @@ def internal_message(instance: Instance, vault: Vault) -> pb.Instance:
 def instance_message(instance: Instance) -> pb.Instance:
     spec, local, address = instance.fleet.spec, instance.backend == LOCAL, internal_ip_of(instance)
     leaving = instance.status in (InstanceStatus.terminating, InstanceStatus.terminated)
-    return pb.Instance(
+    message = pb.Instance(
         id=instance.id,
         name=instance.name,
         project=instance.project,
@@ -62,7 +77,18 @@ def instance_message(instance: Instance) -> pb.Instance:
         internal_ip=address,
         rules=spec.rules,
         setup=instance.setup,
+        order_id=instance.order_id or "",
     )
+    if machine := instance.machine:
+        message.rental.CopyFrom(machine.rental)
+        message.machine_id, message.interrupted = machine.machine_id, machine.interrupted
+        message.problem = machine.problem or instance.problem
+        if machine.asleep and not leaving:
+            message.status_message = "It has shut down, and is being started to hand over its jobs' results"
+        sold = machine.rental.offer.gpu  # a run must fit what was rented for it, whatever a driver calls the GPUs
+        for gpu in message.hardware.gpus if len(message.hardware.gpus) == sold.count else ():
+            gpu.name, gpu.memory = sold.name, sold.memory
+    return message
 
 
 def block_count_of(instance: Instance) -> int:
@@ -77,7 +103,7 @@ def internal_ip_of(instance: Instance) -> str:
         return LOOPBACK
     return addresses.internal_ip(
         instance.hardware.addresses if instance.hardware else (),
-        given=instance.ssh.internal_ip if instance.ssh else "",
+        given=instance.ssh.internal_ip if instance.ssh else instance.machine.private_ip if instance.machine else "",
         network=instance.fleet.spec.network,
         hostname=instance.hostname,
     )

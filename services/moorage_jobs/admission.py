@@ -1,13 +1,18 @@
 """What this server refuses to run."""
 
+from collections.abc import Mapping
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.volumes.v1.volumes_pb2 import Volume
 from moorage.errors import InvalidArgument, Violation
+from moorage.wire.nodes import volume_names
 from moorage.wire.spec_rules import violations_of
 from moorage_jobs.specs import uploads_of
 from moorage_jobs.tables import Upload
+from moorage_jobs.volume_choice import USABLE
 
 
 def check_spec(spec: RunSpec) -> None:
@@ -26,6 +31,18 @@ def check_uploads(session: Session, project: str, spec: RunSpec) -> None:
             if entry.upload not in stored
         ]
     )
+
+
+def check_volumes(spec: RunSpec, found: Mapping[str, Volume]) -> None:
+    for _, index, names in volume_names(spec):
+        for name in names:
+            if name not in found:
+                problem = "is not a volume of the project. `moorage volume` lists them, and `moorage apply` makes one"
+            elif found[name].status not in USABLE:
+                problem = f"cannot be used. {found[name].status_message}"
+            else:
+                continue
+            _refuse([Violation(f"volumes[{index}]", f"`{name[:60]}` {problem}")])
 
 
 def _refuse(violations: list[Violation]) -> None:

@@ -52,6 +52,7 @@ def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Pol
         log_quota=attempt.log_quota,
         start_timeout=duration(policy.start_timeout),
         nodes=nodes,
+        devices=attempt.preparations.devices,
         ssh_seed=vault.derive(f"ssh {gang[0].id}") if len(gang) > 1 else b"",
     )
 

@@ -1,17 +1,22 @@
 """Whether a job may use a host, whatever its size, and how it would be run there."""
 
-from moorage.api.common.v1.venue_pb2 import SpotPolicy
 from moorage.api.instances.v1.fleets_pb2 import Instance
+from moorage.api.instances.v1.renting_pb2 import Needs
 from moorage.api.instances.v1.spec_pb2 import RuntimePolicy
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.states_pb2 import Runtime
-from moorage.wire.backends import backend_named
+from moorage.wire.renting import excluding_key, rule_against
 
 
 def is_open(host: Instance) -> bool:
     """Whether it takes new jobs just now."""
-    return host.contact == Contact.reachable and not host.drained and host.status != InstanceStatus.terminating
+    is_taken = host.drained or host.order_id or host.status == InstanceStatus.terminating
+    return host.contact == Contact.reachable and not is_taken
+
+
+def needs_of(shape: Shape) -> Needs:
+    return Needs(user=shape.user, privileged=shape.privileged, host_mounts=shape.host_mounts, own_user=shape.own_user)
 
 
 def access_problem(shape: Shape, host: Instance) -> str:
@@ -20,20 +25,18 @@ def access_problem(shape: Shape, host: Instance) -> str:
         return "is open to global admins only"
     if key := _excluding_key(shape, host):
         return f"is ruled out by the run's `{key}`"
-    rules, reported = host.rules, host.HasField("hardware")
+    reported, rule = (
+        host.HasField("hardware"),
+        rule_against(needs_of(shape), host.rules) if host.rules.ByteSize() else "",
+    )
     problems = {
-        "is being removed": host.status == InstanceStatus.terminating,
-        "could not be set up": host.problem and not reported,
+        "is being removed": host.status in (InstanceStatus.terminating, InstanceStatus.terminated),
+        "could not be set up": host.problem and host.status == InstanceStatus.pending,
         "is not in a fleet with `placement: cluster`": shape.groups and not host.cluster,
         "has no address that its fleet's `network` or its `internal_ip` allows": (
             shape.groups and reported and not host.internal_ip
         ),
-        "is in a fleet that forbids privileged jobs": shape.privileged and rules.forbid_privileged,
-        "is in a fleet that forbids host mounts": shape.host_mounts and rules.forbid_host_mounts,
-        f"is in a fleet whose `users` lacks `{shape.user}`": rules.users and shape.user not in rules.users,
-        "is in a fleet that chooses each job's user, so the run cannot have `user` or `docker`": (
-            rules.users and shape.own_user
-        ),
+        f"is in a fleet {rule}": rule,
     }
     return next((problem for problem, applies in problems.items() if applies), "")
 
@@ -67,17 +70,13 @@ def runtime_of(shape: Shape, host: Instance) -> Runtime.Enum.ValueType:
 
 
 def _excluding_key(shape: Shape, host: Instance) -> str:
-    venue = shape.venue
-    # A machine that Moorage did not rent has no region, type, reservation or price, and is never taken back.
-    excluded_by = {
-        "fleets": shape.fleets and not {host.fleet, f"{host.project}/{host.fleet}"}.intersection(shape.fleets),
-        "instances": shape.instances
-        and not any(each.name == host.name or each.hostname in host.hostnames for each in shape.instances),
-        "backends": venue.backends and host.backend not in map(backend_named, venue.backends),
-        "regions": venue.regions,
-        "availability_zones": venue.availability_zones,
-        "instance_types": venue.instance_types,
-        "reservation": venue.reservation,
-        "spot_policy": venue.spot_policy == SpotPolicy.SPOT_POLICY_SPOT,
-    }
-    return next((key for key, excluded in excluded_by.items() if excluded), "")
+    if shape.fleets and not {host.fleet, f"{host.project}/{host.fleet}"}.intersection(shape.fleets):
+        return "fleets"
+    if shape.instances and not any(
+        each.name == host.name or each.hostname in host.hostnames for each in shape.instances
+    ):
+        return "instances"
+    # Naming a fleet of spot machines says that they will do.
+    if host.rental.offer.spot and not (shape.venue.spot_policy or shape.fleets or shape.instances):
+        return "spot_policy"
+    return excluding_key(shape.venue, host.backend, host.rental) if shape.venue.ByteSize() else ""

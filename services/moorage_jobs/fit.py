@@ -11,6 +11,7 @@ from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage.units import count_of, format_gb
+from moorage_jobs import volume_choice
 from moorage_jobs.eligibility import access_problem, runtime_of, runtime_problem
 
 # Firmware and the kernel keep some memory, so a machine that was sold with 16 GB reports less.
@@ -27,9 +28,11 @@ class Need:
 
 def need_of(shape: Shape, host: Instance) -> Need | str | None:
     """The need, or why the host can never meet it. None if that depends on hardware that it has not reported yet."""
+    if problem := access_problem(shape, host) or volume_choice.never(shape, host):
+        return problem
     if not host.HasField("hardware"):
-        return access_problem(shape, host) or None
-    if problem := access_problem(shape, host) or _size_problem(shape, host) or runtime_problem(shape, host):
+        return None
+    if problem := _size_problem(shape, host) or runtime_problem(shape, host):
         return problem
     wanted, hardware = shape.resources, host.hardware
     gpus = _gpus_needed(wanted.gpu, hardware.gpus) if wanted.HasField("gpu") else 0
@@ -37,7 +40,7 @@ def need_of(shape: Shape, host: Instance) -> Need | str | None:
         return f"{gpus}: {hardware.gpu_problem}" if hardware.gpu_problem else gpus
     if shape.whole_host:
         return Need(host.blocks, gpus)
-    fraction = max(wanted.cpu.count.min / hardware.cpus, wanted.memory.min / (hardware.memory * NOMINAL_MEMORY))
+    fraction = max(wanted.cpu.count.min / _cpus_of(host), wanted.memory.min / _memory_of(host))
     return Need(max(1, math.ceil(round(fraction * host.blocks, 9))), gpus)
 
 
@@ -86,6 +89,8 @@ def placement_of(shape: Shape, host: Instance, allocation: Allocation) -> Placem
         internal_ip=host.internal_ip,
         host_mounts=runtime == Runtime.container and not host.rules.forbid_host_mounts,
         account=host.rules.users.get(shape.user, ""),
+        volume_ids=volume_choice.chosen(shape, host),
+        price=host.rental.offer.price,
     )
 
 
@@ -93,13 +98,22 @@ def _size_problem(shape: Shape, host: Instance) -> str:
     wanted, hardware = shape.resources, host.hardware
     if wanted.cpu.arch not in ("", hardware.arch):
         return f"is {hardware.arch}, and the run needs {wanted.cpu.arch}"
-    if wanted.cpu.count.min > hardware.cpus:
+    if wanted.cpu.count.min > _cpus_of(host):
         return f"has {count_of(hardware.cpus, 'CPU')}, and the run needs {wanted.cpu.count.min}"
-    if wanted.memory.min > hardware.memory * NOMINAL_MEMORY:
+    if wanted.memory.min > _memory_of(host):
         return f"has {format_gb(hardware.memory)} of memory, and the run needs {format_gb(wanted.memory.min)}"
-    if wanted.disk.min > hardware.disk:
-        return f"has {format_gb(hardware.disk)} of disk, and the run needs {format_gb(wanted.disk.min)}"
+    if wanted.disk.min > (disk := host.rental.disk or hardware.disk):
+        return f"has {format_gb(disk)} of disk, and the run needs {format_gb(wanted.disk.min)}"
     return ""
+
+
+def _cpus_of(host: Instance) -> int:
+    return max(host.hardware.cpus, host.rental.offer.cpus)
+
+
+def _memory_of(host: Instance) -> float:
+    """A run must fit what was rented for it."""
+    return max(host.hardware.memory * NOMINAL_MEMORY, host.rental.offer.memory)
 
 
 def _gpus_needed(wanted: GpuRequirement, present: Sequence[Gpu]) -> int | str:

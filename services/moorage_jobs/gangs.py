@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape
+from moorage.wire.messages import copy_of
 from moorage_jobs import fit
 from moorage_jobs.fit import Need
 
@@ -23,14 +24,19 @@ class Group:
 
 
 def node_shapes(shape: Shape) -> list[tuple[Shape, int]]:
-    """The shape of one node of each group, and the group's size."""
-    shapes = []
+    """The shape of one node of each group, and the group's size. A node with volumes is a group of its own."""
+    if not shape.groups:
+        return [(shape, 1)]
+    shapes: list[tuple[Shape, int]] = []
+    common = copy_of(shape)
+    common.ClearField("volumes")
     for group in shape.groups:
-        node = Shape()
-        node.CopyFrom(shape)
-        node.resources.CopyFrom(group.resources)
-        shapes.append((node, group.nodes))
-    return shapes or [(shape, 1)]
+        for size in [1] * group.nodes if shape.volumes else [group.nodes]:
+            node = copy_of(common)
+            node.resources.CopyFrom(group.resources)
+            node.volumes.extend(need for need in shape.volumes if need.rank == len(shapes))
+            shapes.append((node, size))
+    return shapes
 
 
 def shapes_by_rank(shape: Shape) -> list[Shape]:

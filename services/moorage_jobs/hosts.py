@@ -22,7 +22,7 @@ class Hosts:
         self.known: Mapping[str, Instance] | None = None
         """Replaced on each change and never altered, so that a transaction's thread can read it."""
         self.members: list[Instance] = []
-        """The same without those that have left their fleets."""
+        """The same without those that have left their fleets, unless an order still counts on them."""
 
     async def follow(self) -> None:
         stub = InstancesInternalServiceStub(self._chassis.peer("instances"))
@@ -40,7 +40,9 @@ class Hosts:
         news = {new.id: new for new in instances if new.id not in known or new.revision > known[new.id].revision}
         if changed := bool(news) or self.known is None:
             self.known = {**known, **news}
-            self.members = [host for host in self.known.values() if host.status != InstanceStatus.terminated]
+            self.members = [
+                host for host in self.known.values() if host.status != InstanceStatus.terminated or host.order_id
+            ]
         return changed
 
     async def current(self) -> Mapping[str, Instance]:

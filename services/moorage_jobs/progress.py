@@ -8,15 +8,17 @@ from google.protobuf.duration_pb2 import Duration
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport
 from moorage.api.jobs.v1.runs_pb2 import Placement
-from moorage.api.jobs.v1.spec_pb2 import RunSpec, StartupOrder
+from moorage.api.jobs.v1.spec_pb2 import StartupOrder
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReason, RunStatus
 from moorage.units import format_duration
+from moorage.wire.messages import copy_of
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_jobs import retry, store, submission, topics
 from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run
 
 MAX_MESSAGE = 1000
+INTERRUPTED = AttemptReason.interrupted_by_no_capacity
 
 Gang = Sequence[Attempt]
 """One attempt for each node of a run, by rank."""
@@ -45,6 +47,8 @@ _HOST_REASONS = {
     AttemptReason.waiting_runner_limit_exceeded,
     AttemptReason.max_duration_exceeded,
     AttemptReason.inactivity_duration_exceeded,
+    INTERRUPTED,
+    AttemptReason.volume_error,
 }
 
 
@@ -56,7 +60,7 @@ class Berth(NamedTuple):
 def rejoin_queue(tx: Transaction, gang: Gang) -> None:
     for attempt in gang:
         attempt.not_before, attempt.revision = None, tx.revision
-    _move_run(tx, gang[0].run, RunStatus.submitted, f"Submitted attempt {gang[0].number}")
+    move_run(tx, gang[0].run, RunStatus.submitted, f"Submitted attempt {gang[0].number}")
     tx.wake(topics.SCHEDULE)
 
 
@@ -69,9 +73,11 @@ def give_up(tx: Transaction, gang: Gang, message: str) -> None:
 def assign(tx: Transaction, gang: Gang, berths: Sequence[Berth]) -> None:
     for attempt, (placement, env) in zip(gang, berths, strict=True):
         attempt.instance_id, attempt.placement, attempt.sealed_host_env = placement.instance_id, placement, env
+        attempt.placed_at = tx.now
+        tx.wake(*[topics.MOUNTS] * attempt.has_volumes)
         ATTEMPTS.move(tx, attempt, AttemptStatus.provisioning, f"Starting on `{placement.instance}`")
-    _move_run(tx, gang[0].run, RunStatus.provisioning, f"Starting on {_hosts_of(gang)}")
-    _start_those_due(tx, gang)
+    move_run(tx, gang[0].run, RunStatus.provisioning, f"Starting on {_hosts_of(gang)}")
+    start_those_due(tx, gang)
 
 
 def request_stop(tx: Transaction, gang: Gang, *, abort: bool) -> None:
@@ -85,8 +91,7 @@ def request_stop(tx: Transaction, gang: Gang, *, abort: bool) -> None:
 
 
 def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None) -> None:
-    spec = RunSpec()
-    spec.CopyFrom(gang[0].run.spec)
+    spec = copy_of(gang[0].run.spec)
     spec.dev_environment.ClearField("inactivity_duration")
     if limit is not None:
         spec.dev_environment.inactivity_duration.CopyFrom(limit)
@@ -137,11 +142,13 @@ def _mark_running(tx: Transaction, attempt: Attempt) -> None:
     gang = store.gang_of(tx.session, attempt)
     ATTEMPTS.move(tx, attempt, AttemptStatus.running, f"Running on {_hosts_of([attempt])}")
     if attempt.run.status == RunStatus.provisioning:
-        _move_run(tx, attempt.run, RunStatus.running, f"Running on {_hosts_of(gang)}")
-    _start_those_due(tx, gang)
+        move_run(tx, attempt.run, RunStatus.running, f"Running on {_hosts_of(gang)}")
+    start_those_due(tx, gang)
 
 
-def _start_those_due(tx: Transaction, gang: Gang) -> None:
+def start_those_due(tx: Transaction, gang: Gang) -> None:
+    if any(attempt.has_volumes and not attempt.preparations.devices for attempt in gang):
+        return
     first = {StartupOrder.STARTUP_ORDER_MASTER_FIRST: gang[:1], StartupOrder.STARTUP_ORDER_WORKERS_FIRST: gang[1:]}.get(
         gang[0].run.spec.startup_order, ()
     )
@@ -159,16 +166,16 @@ def _stop(tx: Transaction, gang: Gang, reason: Reason, message: str) -> None:
         else:
             _close(tx, attempt, reason, "")
     if _live(gang):
-        _move_run(tx, gang[0].run, RunStatus.terminating, message)
+        move_run(tx, gang[0].run, RunStatus.terminating, message)
 
 
 def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> None:
-    """Having been asked to end outranks whatever else ended it."""
-    if attempt.reason:
+    """Having been asked to end outranks whatever else ended it, but for the interruption that made a peer fail."""
+    if attempt.reason and (attempt.reason, reason) != (AttemptReason.terminated_by_server, INTERRUPTED):
         reason, message = attempt.reason, _ASKED[attempt.reason] + ("" if attempt.started_at else " before it started")
     attempt.reason, attempt.finished_at, attempt.sealed_host_env = reason, attempt.finished_at or tx.now, None
     ATTEMPTS.move(tx, attempt, _FINAL_STATUS.get(reason, AttemptStatus.failed), message)
-    tx.wake(topics.SCHEDULE, topics.of_run(attempt.run.id))
+    tx.wake(topics.SCHEDULE, topics.of_run(attempt.run.id), *[topics.MOUNTS] * attempt.has_volumes)
     if attempt.assignment_revision:
         _tell_agent(tx, attempt)
     else:
@@ -179,7 +186,8 @@ def _settle(tx: Transaction, gang: Gang) -> None:
     """Once every node has ended, retries or ends the run."""
     if _live(gang):
         return
-    run, culprit = gang[0].run, next((attempt for attempt in gang if attempt.reason not in _ASKED), None)
+    run, failed = gang[0].run, (attempt for attempt in gang if attempt.reason not in _ASKED)
+    culprit = min(failed, key=lambda attempt: attempt.reason != INTERRUPTED, default=None)
     if run.reason:
         stopped = (
             each for each in gang if each.reason in (AttemptReason.terminated_by_user, AttemptReason.aborted_by_user)
@@ -206,7 +214,7 @@ def _after_failure(tx: Transaction, gang: Gang, culprit: Attempt) -> None:
     for attempt in gang:
         attempt.latest = False
     number, pause = culprit.number + 1, format_duration(verdict.at - tx.now)
-    _move_run(tx, run, RunStatus.pending, f"{message}. Attempt {number} follows after {pause}")
+    move_run(tx, run, RunStatus.pending, f"{message}. Attempt {number} follows after {pause}")
     submission.enqueue(tx, run, number=number, shape=culprit.shape, log_quota=culprit.log_quota, not_before=verdict.at)
 
 
@@ -216,10 +224,10 @@ def _end_run(
     run = gang[0].run
     run.reason, run.active, run.sealed_secrets = reason, False, None
     run.finished_at = max(attempt.finished_at or tx.now for attempt in gang)
-    _move_run(tx, run, status, message)
+    move_run(tx, run, status, message)
 
 
-def _move_run(tx: Transaction, run: Run, status: RunStatus.Enum.ValueType, message: str) -> None:
+def move_run(tx: Transaction, run: Run, status: RunStatus.Enum.ValueType, message: str) -> None:
     RUNS.move(tx, run, status, message)
     tx.wake(topics.of_run(run.id))
 

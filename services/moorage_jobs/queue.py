@@ -17,6 +17,11 @@ class Waiter(NamedTuple):
     """One for each node, by rank."""
     shape: bytes
     give_up_at: datetime
+    order_id: str = ""
+    """Of its present or next order for machines."""
+    rent_round: int = 0
+    rent_after: datetime | None = None
+    rent_problem: str = ""
 
 
 class Queue:

@@ -18,6 +18,8 @@ _EVENTS = {
     AttemptReason.executor_error: RetryEvent.RETRY_EVENT_ERROR,
     AttemptReason.waiting_runner_limit_exceeded: RetryEvent.RETRY_EVENT_ERROR,
     AttemptReason.instance_unreachable: RetryEvent.RETRY_EVENT_ERROR,
+    AttemptReason.volume_error: RetryEvent.RETRY_EVENT_ERROR,
+    AttemptReason.interrupted_by_no_capacity: RetryEvent.RETRY_EVENT_INTERRUPTION,
 }
 
 

@@ -8,21 +8,26 @@ from moorage_jobs.api.internal import InternalApi
 from moorage_jobs.api.runs import RunApi
 from moorage_jobs.api.uploads import UploadApi
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.mounter import Mounter
 from moorage_jobs.policy import Policy
 from moorage_jobs.scheduler import Scheduler
+from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import SCHEMA
 
 
 def build(chassis: Chassis, policy: Policy) -> Service:
-    hosts = Hosts(chassis)
+    hosts, around = Hosts(chassis), Surroundings(chassis)
     return Service(
         endpoints=[
-            Endpoint.of(runs_pb2, RunApi(chassis, hosts, policy)),
+            Endpoint.of(runs_pb2, RunApi(chassis, hosts, around, policy)),
             Endpoint.of(uploads_pb2, UploadApi(chassis, policy)),
             Endpoint.of(agent_pb2, AgentApi(chassis, policy)),
             Endpoint.of(internal_pb2, InternalApi(chassis)),
         ],
         schema=SCHEMA,
-        background=[hosts.follow],
-        duties=[lambda term: Scheduler(chassis, hosts, term).run()],
+        background=[hosts.follow, around.follow],
+        duties=[
+            lambda term: Scheduler(chassis, hosts, around, term).run(),
+            lambda term: Mounter(chassis, policy, around, term).run(),
+        ],
     )

@@ -1,19 +1,18 @@
 """What follows from a valid spec: its shape, and its public and secret halves."""
 
-from moorage.api.common.v1.venue_pb2 import SpotPolicy
-from moorage.api.jobs.v1.internal_pb2 import Shape
+from moorage.api.jobs.v1.internal_pb2 import Shape, VolumeNeed
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
-from moorage.wire.job_paths import in_job_folder, resolve, working_dir_of
-from moorage.wire.nodes import groups_of, node_count, size_of
-
-LEAST_CPUS = 2
-LEAST_MEMORY = 8
-LEAST_DISK = 100
+from moorage.wire.backends import OWN_HOSTS
+from moorage.wire.job_paths import WORKFLOW, in_job_folder, is_under, resolve, working_dir_of
+from moorage.wire.messages import copy_of
+from moorage.wire.nodes import groups_of, node_count, size_of, volume_names
+from moorage.wire.renting import with_defaults
 
 
 def shape_of(spec: RunSpec, project: str, user: str, *, admin: bool) -> Shape:
     groups, several = groups_of(spec), node_count(spec) > 1
+    backends = {name.lower() for name in spec.venue.backends}
     return Shape(
         project=project,
         user=user,
@@ -31,6 +30,8 @@ def shape_of(spec: RunSpec, project: str, user: str, *, admin: bool) -> Shape:
         venue=spec.venue,
         fleets=spec.fleets,
         instances=spec.instances,
+        may_rent=not (spec.reuse_only or spec.instances or (backends and backends.issubset(OWN_HOSTS))),
+        volumes=[VolumeNeed(rank=rank, names=names) for rank, _, names in volume_names(spec)],
     )
 
 
@@ -38,15 +39,13 @@ def without_live_keys(spec: RunSpec) -> RunSpec:
     """Without what can be changed while it runs."""
     if not spec.dev_environment.HasField("inactivity_duration"):
         return spec
-    rest = RunSpec()
-    rest.CopyFrom(spec)
+    rest = copy_of(spec)
     rest.dev_environment.ClearField("inactivity_duration")
     return rest
 
 
 def with_uploads_of(spec: RunSpec, other: RunSpec) -> RunSpec:
-    copy = RunSpec()
-    copy.CopyFrom(spec)
+    copy = copy_of(spec)
     for key in ("files", "repos"):
         for entry, earlier in zip(getattr(copy, key), getattr(other, key), strict=False):
             entry.upload = earlier.upload
@@ -54,26 +53,18 @@ def with_uploads_of(spec: RunSpec, other: RunSpec) -> RunSpec:
 
 
 def offer_filter_of(spec: RunSpec) -> OfferFilter:
-    """What a machine must have to be worth renting for it."""
-    wanted = OfferFilter(resources=groups_of(spec)[0].resources, venue=spec.venue)
-    resources = wanted.resources
-    for bounds, least in (
-        (resources.cpu.count, LEAST_CPUS),
-        (resources.memory, LEAST_MEMORY),
-        (resources.disk, LEAST_DISK),
-    ):
-        if not bounds.ListFields():
-            bounds.min = least
-    if not spec.image and not resources.cpu.arch:
-        resources.cpu.arch = "x86"  # the default image's
-    wanted.venue.spot_policy = spec.venue.spot_policy or SpotPolicy.SPOT_POLICY_ON_DEMAND
+    resources = groups_of(spec)[0].resources
+    return with_defaults(OfferFilter(resources=resources, venue=spec.venue, capabilities=capabilities_of(spec)))
+
+
+def capabilities_of(spec: RunSpec) -> list[Capability.ValueType]:
     needed = {
         Capability.CAPABILITY_PRIVILEGED: spec.privileged or spec.docker,
         Capability.CAPABILITY_MULTI_NODE: node_count(spec) > 1,
         Capability.CAPABILITY_HOST_MOUNTS: any(not mount.optional for mount in spec.mounts),
+        Capability.CAPABILITY_VOLUMES: bool(spec.volumes),
     }
-    wanted.capabilities.extend(capability for capability, is_needed in needed.items() if is_needed)
-    return wanted
+    return [capability for capability, is_needed in needed.items() if is_needed]
 
 
 def uploads_of(spec: RunSpec) -> set[str]:
@@ -95,7 +86,8 @@ def _container_key(spec: RunSpec) -> str:
     for key in ("image", "entrypoint", "user", "privileged", "docker"):
         if getattr(spec, key):
             return key
-    if not all(mount.optional for mount in spec.mounts):
+    linkable = (is_under(each.path.rpartition("/")[0], WORKFLOW) and not each.read_only for each in spec.volumes)
+    if not (all(mount.optional for mount in spec.mounts) and all(linkable)):
         return "volumes"
     destinations = {"files": [file.path for file in spec.files], "repos": [repo.path for repo in spec.repos]}
     for key, paths in destinations.items():

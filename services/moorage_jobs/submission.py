@@ -1,7 +1,8 @@
 """The start and the end of a run's record."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from moorage.api.jobs.v1.internal_pb2 import Preparations
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
 from moorage.errors import AlreadyExists, FailedPrecondition
@@ -12,6 +13,9 @@ from moorage_chassis.vault import Vault
 from moorage_jobs import admission, retry, specs, store, topics
 from moorage_jobs.names import random_name
 from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run
+
+# A volume that was made just before its run must not look missing to the scheduler.
+WATCH_LAG = timedelta(seconds=2)
 
 
 def submit(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec, log_quota: int) -> Run:
@@ -58,14 +62,16 @@ def enqueue(
             priority=run.spec.priority,
             sequence=run.sequence,
             not_before=not_before,
-            give_up_at=(not_before or tx.now) + retry.patience(run.spec),
+            give_up_at=(not_before or tx.now) + max(retry.patience(run.spec), WATCH_LAG * bool(run.spec.volumes)),
+            has_volumes=bool(run.spec.volumes),
+            preparations=Preparations(),
             submitted_at=tx.now,
             folder="",
             log_quota=log_quota,
             log_dropped=0,
         )
         ATTEMPTS.create(tx, attempt, "In the queue")
-    tx.wake(topics.SCHEDULE)
+    tx.wake(topics.SCHEDULE, *[topics.MOUNTS] * bool(run.spec.volumes))
 
 
 def delete(tx: Transaction, run: Run) -> None:

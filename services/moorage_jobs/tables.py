@@ -4,6 +4,7 @@ from pathlib import Path
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from moorage.api.jobs.v1.internal_pb2 import Preparations
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReason, RunStatus
@@ -64,7 +65,14 @@ class Attempt(Resource, Base):
     sequence: Mapped[int]
     not_before: Mapped[datetime | None]
     give_up_at: Mapped[datetime]  # until then it may wait although no host can fit it
+    has_volumes: Mapped[bool]
+    # Node 0 has these for its run.
+    rent_round: Mapped[int] = mapped_column(default=0)
+    rent_after: Mapped[datetime | None]
+    rent_problem: Mapped[str] = mapped_column(default="")
 
+    preparations: Mapped[Preparations] = mapped_column(Proto(Preparations))
+    placed_at: Mapped[datetime | None]
     instance_id: Mapped[str | None]
     placement: Mapped[Placement | None] = mapped_column(Proto(Placement))
     sealed_host_env: Mapped[bytes | None]
@@ -98,7 +106,7 @@ RUNS = Lifecycle(
     moves={
         RunStatus.pending: {RunStatus.submitted, RunStatus.terminated},
         RunStatus.submitted: {RunStatus.provisioning, RunStatus.terminated, RunStatus.failed},
-        RunStatus.provisioning: {RunStatus.running, *_RUN_ENDS},
+        RunStatus.provisioning: {RunStatus.submitted, RunStatus.provisioning, RunStatus.running, *_RUN_ENDS},
         RunStatus.running: _RUN_ENDS,
         RunStatus.terminating: _RUN_ENDS,
     },
@@ -116,7 +124,7 @@ ATTEMPTS = Lifecycle(
         AttemptStatus.provisioning: {AttemptStatus.pulling, AttemptStatus.running, *_ATTEMPT_ENDS},
         AttemptStatus.pulling: {AttemptStatus.running, *_ATTEMPT_ENDS},
         AttemptStatus.running: _ATTEMPT_ENDS,
-        AttemptStatus.terminating: _ATTEMPT_ENDS - {AttemptStatus.failed},
+        AttemptStatus.terminating: _ATTEMPT_ENDS,
     },
 )
 

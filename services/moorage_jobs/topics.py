@@ -1,6 +1,7 @@
 """What can be waited for."""
 
 SCHEDULE = "schedule"
+MOUNTS = "mounts"
 DELETED_RUNS = "deleted"
 
 

@@ -7,7 +7,7 @@ from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Candidate, Placement, Verdict
 from moorage.units import count_of
-from moorage_jobs import eligibility, fit, gangs
+from moorage_jobs import eligibility, fit, gangs, ordering, volume_choice
 
 HOSTS_NAMED = 5
 
@@ -25,6 +25,25 @@ def candidates(shape: Shape, hosts: Collection[Instance]) -> list[Candidate]:
 
 def can_ever_fit(shape: Shape, hosts: Collection[Instance]) -> bool:
     return gangs.cast(gangs.groups_of(shape, hosts), lambda *_: True) is not None
+
+
+def refusal(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, rents: bool) -> str:
+    """For a run that no host can ever fit."""
+    if missing := volume_choice.missing(shape):
+        return f"No capacity: the run needs {missing}"
+    problem = rent_problem or (ordering.obstacle(shape) if rents else "")
+    return summary(shape, hosts) + f". Nothing was rented: {problem}" * bool(problem)
+
+
+def waiting_for(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, rents: bool, is_resting: bool) -> str:
+    """For a run in the queue. It rests between a failed order and the next."""
+    rents = rents and shape.may_rent
+    if can_ever_fit(shape, hosts):
+        return summary(shape, hosts) + f". Nothing was rented: {rent_problem}" * bool(rent_problem and rents)
+    if not rents or is_resting or ordering.obstacle(shape):
+        return refusal(shape, hosts, rent_problem * rents, rents=rents)
+    delay = volume_choice.renting_obstacle(shape) or rent_problem
+    return f"Waiting to rent a machine: {delay}" if delay else "Looking for a machine to rent"
 
 
 def summary(shape: Shape, hosts: Collection[Instance]) -> str:
@@ -61,8 +80,9 @@ def _candidate(shape: Shape, host: Instance) -> Candidate:
     allocation = now or fit.choose(shape, need, host, range(host.blocks))
     assert allocation is not None
     placement = fit.placement_of(shape, host, allocation)
-    if not eligibility.is_open(host):
-        reason = "is drained" if host.contact == Contact.reachable else "is unreachable"
+    if (busy := volume_choice.obstacle(shape, host)) or not eligibility.is_open(host):
+        closed = "is kept for another run" if host.order_id else "is drained"
+        reason = f"would do, but {busy}" if busy else closed if host.contact == Contact.reachable else "is unreachable"
         return Candidate(placement=placement, verdict=Verdict.VERDICT_LATER, reason=reason)
     reason = f"has {len(free)} of {count_of(host.blocks, 'block')} free"
     if now:

@@ -5,21 +5,25 @@ from functools import cache
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1 import runs_pb2 as pb
-from moorage.api.jobs.v1.internal_pb2 import AttemptRecord, Shape
-from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.jobs.v1.internal_pb2 import AttemptRecord
+from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.wire.times import timestamp
 from moorage_jobs import verdicts
+from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import ATTEMPTS, Attempt
+from moorage_jobs.volume_choice import Shelf
 
 
-def run_viewer(hosts: Collection[Instance] | None) -> Callable[[Sequence[Attempt]], pb.Run]:
+def run_viewer(hosts: Collection[Instance] | None, around: Surroundings) -> Callable[[Sequence[Attempt]], pb.Run]:
     """Shows a run, given the latest attempt of each node. What a queued run waits for changes too often to store."""
 
     @cache
-    def waiting_for(shape: bytes) -> str:
+    def waiting_for(stored: bytes, rent_problem: str, is_resting: bool) -> str:
         if hosts is None:
             return "Waiting for the instances service"
-        return verdicts.summary(Shape.FromString(shape), hosts)
+        shape = Shelf(around.volumes.items.values()).resolve(stored)
+        rents = shape.project in around.renting_projects
+        return verdicts.waiting_for(shape, hosts, rent_problem, rents=rents, is_resting=is_resting)
 
     @cache
     def allocated() -> set[str]:
@@ -28,7 +32,9 @@ def run_viewer(hosts: Collection[Instance] | None) -> Callable[[Sequence[Attempt
     def message_of(first: Attempt) -> str:
         if first.run.status != RunStatus.submitted:
             return first.run.message
-        return "Taking its share of a host" if first.id in allocated() else waiting_for(first.shape)
+        if first.id in allocated():
+            return "Taking its share of a host"
+        return waiting_for(first.shape, first.rent_problem, first.rent_after is not None)
 
     def view(gang: Sequence[Attempt]) -> pb.Run:
         run = gang[0].run
@@ -41,6 +47,7 @@ def run_viewer(hosts: Collection[Instance] | None) -> Callable[[Sequence[Attempt
             status_message=message_of(gang[0]),
             termination_reason=run.reason,
             spec=run.spec,
+            steps=gang[0].preparations.steps,
             submit_time=timestamp(run.submitted_at),
             finish_time=timestamp(run.finished_at),
             jobs=[
@@ -53,11 +60,12 @@ def run_viewer(hosts: Collection[Instance] | None) -> Callable[[Sequence[Attempt
 
 
 def attempt_message(attempt: Attempt) -> pb.Attempt:
+    is_renting = (attempt.status, attempt.run.status) == (AttemptStatus.submitted, RunStatus.provisioning)
     return pb.Attempt(
         id=attempt.id,
         number=attempt.number,
-        status=attempt.status,
-        status_message=attempt.message,
+        status=AttemptStatus.provisioning if is_renting else attempt.status,
+        status_message=attempt.run.message if is_renting else attempt.message,
         termination_reason=attempt.reason,
         exit_code=attempt.exit_code,
         placement=attempt.placement,

@@ -31,7 +31,7 @@ def list_gpus(catalog: Catalog, request: ListGpusRequest, scope: Scope) -> ListG
         "max_price": groups.reduce(np.maximum, prices),
         "spot": groups.reduce(np.logical_or, rows.spots),
         "on_demand": groups.reduce(np.logical_or, ~rows.spots),
-        "provisionable": groups.reduce(np.logical_or, search.provisionable[rows.places]),
+        "provisionable": groups.reduce(np.logical_or, search.provisionable(rows)),
         "offers": groups.sizes,
     }
     fields = {name: column[shown].tolist() for name, column in columns.items()}

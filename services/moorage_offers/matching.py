@@ -63,11 +63,12 @@ class Search:
         counts = ((name, np.count_nonzero(verdicts == number)) for number, name in enumerate(self._constraints) if name)
         self.ruled_out = [Exclusion(constraint=name, count=int(count)) for name, count in counts if count]
 
-    @cached_property
-    def provisionable(self) -> Column:
-        """For each place."""
-        scope = self._scope
-        return self._catalog.places.backends.among(each for each in scope.configured if each in scope.drivers)
+    def provisionable(self, rows: Rows) -> Column:
+        types, backends = self._catalog.machines.types, self._catalog.places.backends
+        passes = np.zeros(len(rows.prices), bool)
+        for backend, rents in self._scope.drivers.items():
+            passes |= backends.among([backend])[rows.places] & types.among(filter(rents, types.values))[rows.machines]
+        return passes
 
     @cached_property
     def marked(self) -> dict[int, tuple[Availability.Enum.ValueType, list[str]]]:
@@ -96,7 +97,7 @@ class Search:
     def offers(self, indexes: Sequence[int]) -> Iterator[Offer]:
         catalog, rows = self._catalog, self._rows.at(np.array(indexes, np.intp))
         blocks = self._blocks[rows.machines] if self._wanted.WhichOneof("division") else np.zeros(len(indexes))
-        columns = (rows.prices, rows.spots, rows.machines, rows.places, self.provisionable[rows.places], blocks)
+        columns = (rows.prices, rows.spots, rows.machines, rows.places, self.provisionable(rows), blocks)
         for row, price, spot, machine, place, provisionable, count in zip(
             indexes, *(each.tolist() for each in columns), strict=True
         ):
@@ -167,6 +168,8 @@ class Search:
             yield "spot_policy", self._rows.spots == (venue.spot_policy == SpotPolicy.SPOT_POLICY_SPOT)
         if venue.HasField("max_price"):
             yield "max_price", self._rows.prices <= venue.max_price
+        if self._scope.to_rent:
+            yield "provisionable", self.provisionable(self._rows)
 
     @cached_property
     def _blocks(self) -> Column:

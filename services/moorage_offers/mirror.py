@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.offers.v1.internal_pb2 import Snapshot
 from moorage_chassis.service import Chassis
-from moorage_offers import store
+from moorage_offers import store, topics
 
 if TYPE_CHECKING:
     from moorage_offers.catalog import Catalog
@@ -25,7 +25,7 @@ class Mirror:
         """None while there are no prices, so that a server without any never loads numpy."""
 
     async def follow(self) -> None:
-        with self._chassis.db.wakeups.subscribe(store.CHANGED_TOPIC) as alarm:
+        with self._chassis.db.wakeups.subscribe(topics.CHANGED) as alarm:
             await self._chassis.reconcile("mirror", self.load, alarm)
 
     async def load(self) -> datetime | None:

@@ -1,10 +1,10 @@
 """The settings of the offers service."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from moorage.api.offers.v1.offers_pb2 import Backend
+from moorage.api.offers.v1.backends_pb2 import BackendSpec
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,5 @@ class Policy:
     folder: str
     """Of CSV files. Empty means gpuhunt's own sources."""
     refresh_interval: timedelta
-    backends: Mapping[str, Sequence[Backend]]
+    backends: Mapping[str, Sequence[BackendSpec]]
     """By project."""
-    drivers: Collection[str]
-    """The backends on which this server can rent machines."""

@@ -9,7 +9,7 @@ from functools import partial
 from moorage.api.offers.v1.internal_pb2 import Fetched
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
-from moorage_offers import store
+from moorage_offers import store, topics
 from moorage_offers.policy import Policy
 from moorage_offers.tables import Source
 
@@ -28,7 +28,7 @@ class Refresher:
         self._under_way: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        with self._chassis.db.wakeups.subscribe(store.DUE_TOPIC) as alarm:
+        with self._chassis.db.wakeups.subscribe(topics.PRICES_DUE) as alarm:
             self._alarm = alarm
             try:
                 await self._chassis.reconcile("prices", self.run_pass, alarm)

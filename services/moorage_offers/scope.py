@@ -1,6 +1,6 @@
 """What a project brings to a search."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,9 +27,11 @@ class Scope:
     """Those to search."""
     configured: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The project's own backends, each with its regions if it is limited to some."""
-    drivers: Collection[str] = ()
-    """The backends on which this server can rent machines."""
+    drivers: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)
+    """For each backend with working credentials, whether a type of machine can be rented."""
     marks: Sequence[Mark] = ()
+    to_rent: bool = False
+    """What cannot be rented is ruled out."""
 
 
 def check_search(wanted: OfferFilter, group_by: Collection[int] = ()) -> None:

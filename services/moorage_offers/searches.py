@@ -1,23 +1,25 @@
 """Gets a search what it needs: which backends it covers, and their prices."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from moorage.api.offers.v1.offers_pb2 import OfferFilter, PriceSource
+from moorage.api.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse, OfferFilter, PriceSource
 from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.wire.backends import backend_named
 from moorage.wire.times import timestamp
 from moorage_chassis.service import Chassis
+from moorage_clouds import providers
+from moorage_offers import backends as backend_records
 from moorage_offers import store
 from moorage_offers.folder import files_in
 from moorage_offers.mirror import Mirror
 from moorage_offers.policy import Policy
 from moorage_offers.providers import LIVE, PUBLISHED
-from moorage_offers.scope import Scope
+from moorage_offers.scope import Mark, Scope, check_search
 from moorage_offers.tables import Source
 
 FIRST_PRICES_PATIENCE = 20.0
@@ -33,12 +35,31 @@ class Searches:
         self._policy = policy
 
     async def prepare(self) -> None:
-        policy = self._policy
-        configured = {backend.type for backends in policy.backends.values() for backend in backends}
+        policy, vault = self._policy, self._chassis.vault
+        await self._chassis.db.write(lambda tx: backend_records.apply_settings(tx, vault, policy.backends))
         await self._mirror.load()
+        configured = {backend.type for backend in self._mirror.state.backends if backend.priced}
         wanted = self._priced(configured | self._in_folder()[0])
         await self._chassis.db.write(partial(store.apply_settings, policy=policy, wanted=wanted))
         await self._mirror.load()
+
+    async def offers(self, request: ListOffersRequest, *, patient: bool) -> ListOffersResponse:
+        check_search(request.filter)
+        return self._search(request, *await self.open(request.project, request.filter, patient=patient))
+
+    async def offers_to_rent(self, request: ListOffersRequest) -> ListOffersResponse:
+        """Its sources are the backends that have credentials."""
+        named, project = set(map(backend_named, request.filter.venue.backends)), request.project
+        rows = [row for row in self._mirror.state.renting(project) if row.type in named or not named]
+        await self._ask_for(self._priced([row.type for row in rows]))
+        await self._await_first_try([row.type for row in rows])
+        state, drivers = self._mirror.state, self._drivers(project)
+        sources = [_describe(row.type, state.sources.get(row.type)) for row in rows]
+        for source, row in zip(sources, rows, strict=True):
+            if row.type not in drivers:
+                source.problem = row.problem or f"The credentials for {row.type} are still being checked"
+        usable, marks = [row.type for row in rows if row.type in drivers], self._marks(project)
+        return self._search(request, Scope(usable, state.configured(project), drivers, marks, to_rent=True), sources)
 
     async def open(self, project: str, wanted: OfferFilter, *, patient: bool) -> tuple[Scope, list[PriceSource]]:
         """A patient search waits for first prices, and fails if the server has none at all."""
@@ -56,8 +77,23 @@ class Searches:
         sources = [_describe(backend, state.sources.get(backend)) for backend in sorted(backends)]
         if patient and self._mirror.catalog is None:
             raise FailedPrecondition(folder_problem or _no_prices(sources), reason="NO_PRICES")
-        marks = state.live_marks(project, self._chassis.world.now())
-        return Scope(backends, configured, self._policy.drivers, marks), sources
+        return Scope(backends, configured, self._drivers(project), self._marks(project)), sources
+
+    def _search(self, request: ListOffersRequest, scope: Scope, sources: list[PriceSource]) -> ListOffersResponse:
+        if self._mirror.catalog is None or not scope.backends:
+            return ListOffersResponse(sources=sources)
+        from moorage_offers.matching import list_offers  # it comes with numpy
+
+        response = list_offers(self._mirror.catalog, request, scope)
+        response.sources.extend(sources)
+        return response
+
+    def _drivers(self, project: str) -> dict[str, Callable[[str], bool]]:
+        checked = (row for row in self._mirror.state.renting(project) if not row.sealed_unchecked)
+        return {row.type: partial(providers.installed()[row.type].rents, row.spec) for row in checked}
+
+    def _marks(self, project: str) -> list[Mark]:
+        return self._mirror.state.live_marks(project, self._chassis.world.now())
 
     def _stored(self) -> set[str]:
         return {backend for backend, source in self._mirror.state.sources.items() if source.snapshot_revision}

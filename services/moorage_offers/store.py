@@ -1,4 +1,4 @@
-"""Queries and changes on backends, sources and marks."""
+"""Queries and changes on sources and marks."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,10 @@ from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.wire.backends import backend_named
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
-from moorage_offers import scope
+from moorage_offers import scope, topics
 from moorage_offers.policy import Policy
 from moorage_offers.tables import Backend, Mark, Source, StoredSnapshot
 
-CHANGED_TOPIC = "changed"
-DUE_TOPIC = "due"
 RETRY_AFTER = timedelta(minutes=5)
 # Prices that nobody has configured are kept fresh for this long after they were last asked for.
 INTEREST_LASTS = timedelta(days=1)
@@ -33,7 +31,11 @@ class State:
     marks: Sequence[Mark]
 
     def configured(self, project: str) -> dict[str, Collection[str]]:
-        return {backend.type: backend.settings.regions for backend in self.backends if backend.project == project}
+        own = (backend for backend in self.backends if backend.project == project and backend.priced)
+        return {backend.type: backend.spec.regions or (backend.regions or "").split() for backend in own}
+
+    def renting(self, project: str) -> list[Backend]:
+        return [backend for backend in self.backends if backend.project == project and backend.rents]
 
     def live_marks(self, project: str, now: datetime) -> list[scope.Mark]:
         return [
@@ -43,7 +45,7 @@ class State:
         ]
 
     def kept_fresh(self, now: datetime) -> list[Source]:
-        configured = {backend.type for backend in self.backends}
+        configured = {backend.type for backend in self.backends if backend.priced}
         sources = self.sources.values()
         return [
             each
@@ -63,9 +65,6 @@ def read_snapshots(session: Session) -> list[bytes]:
 
 def apply_settings(tx: Transaction, policy: Policy, wanted: Collection[str]) -> None:
     """Prices from another source are dropped, so that two kinds are never mixed. A folder is read again at once."""
-    tx.session.execute(delete(Backend))
-    for project, backends in policy.backends.items():
-        tx.session.add_all(Backend(project=project, type=backend.type, settings=backend) for backend in backends)
     for source in tx.session.scalars(select(Source)).all():
         if source.folder != policy.folder or (source.folder and source.backend not in wanted):
             tx.session.execute(delete(StoredSnapshot).where(StoredSnapshot.backend == source.backend))
@@ -85,7 +84,7 @@ def ask_for(tx: Transaction, backends: Iterable[str], folder: str) -> None:
         else:
             blank = {"problem": "", "version": "", "snapshot_revision": 0}
             tx.session.add(Source(backend=backend, folder=folder, asked_at=tx.now, refresh_at=tx.now, **blank))
-    tx.wake(CHANGED_TOPIC, DUE_TOPIC)
+    tx.wake(topics.CHANGED, topics.PRICES_DUE)
 
 
 def record_fetch(tx: Transaction, backend: str, fetched: Fetched, interval: timedelta) -> None:
@@ -99,7 +98,7 @@ def record_fetch(tx: Transaction, backend: str, fetched: Fetched, interval: time
         tx.session.execute(delete(StoredSnapshot).where(StoredSnapshot.backend == backend))
         tx.session.add(StoredSnapshot(backend=backend, content=fetched.snapshot.SerializeToString()))
         source.snapshot_revision = tx.revision
-    tx.wake(CHANGED_TOPIC, DUE_TOPIC)
+    tx.wake(topics.CHANGED, topics.PRICES_DUE)
 
 
 def mark(tx: Transaction, request: MarkAvailabilityRequest) -> None:
@@ -116,4 +115,4 @@ def mark(tx: Transaction, request: MarkAvailabilityRequest) -> None:
     )
     tx.session.merge(row)
     tx.session.execute(delete(Mark).where(Mark.expires_at <= tx.now))
-    tx.wake(CHANGED_TOPIC)
+    tx.wake(topics.CHANGED)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from moorage.api.offers.v1 import offers_pb2 as pb
+from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.migrate import Schema
@@ -18,7 +18,33 @@ class Backend(Base):
 
     project: Mapped[str] = mapped_column(primary_key=True)
     type: Mapped[str] = mapped_column(primary_key=True)
-    settings: Mapped[pb.Backend] = mapped_column(Proto(pb.Backend))
+    revision: Mapped[int]
+    spec: Mapped[pb.BackendSpec] = mapped_column(Proto(pb.BackendSpec))  # without its credentials
+    from_config: Mapped[bool]
+    priced: Mapped[bool]  # false once it was removed
+    listed: Mapped[bool]  # false once nothing holds it either. The row stays, so that watchers learn of it
+    rents: Mapped[bool]
+    problem: Mapped[str]
+
+    # As of the last check that passed.
+    sealed: Mapped[bytes | None]
+    account: Mapped[str]
+    regions: Mapped[str | None]  # with spaces between
+
+    sealed_unchecked: Mapped[bytes | None]
+    checked_at: Mapped[datetime | None]
+
+
+class Hold(Base):
+    """Something that exists on a backend, or may."""
+
+    __tablename__ = "holds"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    backend: Mapped[str]
+    description: Mapped[str]
+    lifted_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
 class Source(Base):

@@ -1,17 +1,17 @@
 """What each service takes of the settings. A process imports only the services that it hosts."""
 
+import hashlib
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from importlib.metadata import entry_points
 
-from moorage.api.offers.v1.offers_pb2 import Backend
 from moorage.config.server import Settings
+from moorage.config.to_backend import backend_spec
 from moorage.units import GB
 from moorage_chassis.service import Chassis, Service
+from moorage_clouds.policy import CloudPolicy
 from moorage_server.layout import Layout
-
-CLOUD_DRIVERS = "moorage.clouds"
+from moorage_server.wiring import key
 
 
 def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Service:
@@ -19,6 +19,7 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
         "accounts": _accounts,
         "offers": _offers,
         "instances": partial(_instances, layout=layout),
+        "volumes": partial(_volumes, layout=layout),
         "jobs": _jobs,
         "logs": _logs,
         "proxy": _proxy,
@@ -39,11 +40,7 @@ def _offers(chassis: Chassis, settings: Settings) -> Service:
     rules = policy.Policy(
         folder=settings.catalog,
         refresh_interval=timedelta(seconds=settings.price_refresh),
-        backends={
-            project.name: [Backend(type=backend.type, regions=backend.regions) for backend in project.backends]
-            for project in settings.projects
-        },
-        drivers=entry_points(group=CLOUD_DRIVERS).names,
+        backends={project.name: list(map(backend_spec, project.backends)) for project in settings.projects},
     )
     return service.build(chassis, rules)
 
@@ -55,8 +52,31 @@ def _instances(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
 
     exposure, ca = Exposure(settings), Authority(layout.keys).certificate
     gateway = policy.Gateway(exposure.public_address, settings.port, exposure.tls, ca, HOSTS_SOCKET)
-    interval, limit = timedelta(seconds=settings.heartbeat_interval), timedelta(seconds=settings.silence_limit)
-    return service.build(chassis, policy.Policy(interval, limit, gateway))
+    rules = policy.Policy(
+        heartbeat_interval=timedelta(seconds=settings.heartbeat_interval),
+        silence_limit=timedelta(seconds=settings.silence_limit),
+        gateway=gateway,
+        clouds=_cloud_policy(settings, layout),
+        max_offers=settings.max_offers_tried,
+        provisioning_timeout=timedelta(seconds=settings.provisioning_timeout or 0) or None,
+        shutdown_after=timedelta(seconds=settings.shutdown_after),
+    )
+    return service.build(chassis, rules)
+
+
+def _volumes(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+    from moorage_volumes import service
+
+    return service.build(chassis, _cloud_policy(settings, layout))
+
+
+def _cloud_policy(settings: Settings, layout: Layout) -> CloudPolicy:
+    return CloudPolicy(
+        installation=hashlib.sha256(key(layout, "installation").encode()).hexdigest()[:16],
+        poll_interval=timedelta(seconds=settings.heartbeat_interval),
+        list_lag=timedelta(seconds=settings.cloud_lag),
+        sweep_interval=timedelta(seconds=settings.sweep_interval),
+    )
 
 
 def _jobs(chassis: Chassis, settings: Settings) -> Service:

@@ -1,10 +1,12 @@
 """`moorage up`, `down` and `serve`. The CLI finds them by name, so the client does not import the server."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
+from moorage.cli.output import say
 from moorage.home import home
 from moorage_server.layout import SERVICES, Layout
 
@@ -40,6 +42,10 @@ def up(detach: bool, **flags: Any) -> None:
     if detach:
         settings, started = control.start_detached(layout, flags)
         click.echo(f"Moorage is {'' if started else 'already '}up at {Exposure(settings).url}.", err=True)
+        if settings.projects:
+            from moorage_server.billing import failing_backends
+
+            _warn(failing_backends(layout))
     else:
         control.run_in_foreground(
             layout,
@@ -50,10 +56,14 @@ def up(detach: bool, **flags: Any) -> None:
 
 @click.command()
 def down() -> None:
-    """Stop the server. Running jobs go on, and the next `up` adopts them."""
-    from moorage_server import control
+    """Stop the server. Running jobs go on, and the next `up` adopts them. It says what goes on billing."""
+    from moorage_server import billing, control
 
-    click.echo("Moorage is down." if control.stop(Layout(home())) else "Moorage was not running.", err=True)
+    layout = Layout(home())
+    settings = control.running_settings(layout, {})
+    warnings = billing.still_billing(layout, settings) if settings else []
+    click.echo("Moorage is down." if control.stop(layout) else "Moorage was not running.", err=True)
+    _warn(warnings)
 
 
 @click.command()
@@ -76,3 +86,8 @@ def serve(service: str, listen: str, peers: tuple[str, ...], **flags: Any) -> No
     layout = Layout(home())
     layout.create()
     run_service(service, layout, read_settings(layout, flags), targets, listen)
+
+
+def _warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line, "yellow")

@@ -23,7 +23,7 @@ from moorage_server.settings import read_settings, remember
 def start_detached(layout: Layout, flags: Mapping[str, Any]) -> tuple[Settings, bool]:
     """Returns when the server is ready: its settings, and whether it had to be started."""
     with _turn(layout):
-        if running := _running_settings(layout, flags):
+        if running := running_settings(layout, flags):
             _await_ready(layout)
             return running, False
         settings = _prepare(layout, flags)
@@ -41,7 +41,7 @@ def run_in_foreground(layout: Layout, flags: Mapping[str, Any], on_ready: Callab
 
     with ExitStack() as starting:
         starting.enter_context(_turn(layout))
-        if running := _running_settings(layout, flags):
+        if running := running_settings(layout, flags):
             raise FailedPrecondition(f"The server is already running on port {running.port}. `moorage down` stops it.")
         settings = _prepare(layout, flags)
         PidFile(layout.pid_file("server")).claim()
@@ -96,7 +96,7 @@ def _undone_on_failure(layout: Layout) -> Iterator[None]:
         raise
 
 
-def _running_settings(layout: Layout, flags: Mapping[str, Any]) -> Settings | None:
+def running_settings(layout: Layout, flags: Mapping[str, Any]) -> Settings | None:
     if not PidFile(layout.pid_file("server")).is_held():
         return None
     running = Settings.model_validate(json.loads(layout.settings.read_bytes())["settings"])

@@ -3,12 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from moorage.config import to_backend
 from moorage.config.model import check_unfiled
-from moorage.config.problems import ConfigError
+from moorage.config.problems import ConfigError, KeyPath
 from moorage.config.reader import read
 from moorage.config.server import Settings
 from moorage.config.support import REFUSED_IN_SETTINGS, refusals_of
@@ -58,12 +59,21 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     return values | {key: str(folder / os.path.expanduser(values[key])) for key in paths}
 
 
+def _bad_backends(settings: Any) -> Iterator[tuple[KeyPath, str]]:
+    for index, project in enumerate(settings.projects):
+        from moorage_clouds.backend_rules import violations_of_backend  # most servers have no backend
+
+        for number, backend in enumerate(project.backends):
+            for field, phrase in violations_of_backend(to_backend.backend_spec(backend)):
+                yield ("projects", index, "backends", number, *to_backend.key_of(field)), phrase
+
+
 def _read_config(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
     reading = read(path, Settings)
     for warning in reading.warnings:
         warn(warning.in_file(reading.file, "warning: "))
     for found in reading.checked():
-        if refusals := found.problems(refusals_of(found.model)):
+        if refusals := found.problems(refusals_of(found.model)) or found.problems(_bad_backends(found.model)):
             raise ConfigError(reading.file, refusals)
         return found.model.model_dump(mode="json", exclude_unset=True)
     return {}

@@ -9,8 +9,7 @@ import pytest
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.offers.v1.internal_pb2 import MarkAvailabilityRequest
 from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
-from moorage.api.offers.v1.offers_pb2 import ListBackendsRequest, ListGpusRequest, ListOffersRequest
-from moorage.api.offers.v1.offers_pb2_grpc import OfferServiceStub
+from moorage.api.offers.v1.offers_pb2 import ListGpusRequest, ListOffersRequest
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.errors import InvalidArgument
 from moorage.wire.channels import CHANNEL_OPTIONS, with_token
@@ -92,19 +91,19 @@ def test_with_no_prices_and_no_network_it_says_so(plain):
 
 
 def test_a_projects_backends_narrow_its_searches(plain, tmp_path):
-    backends = [{"type": "aws", "regions": ["eu-west-1"], "creds": {"type": "default"}}]
+    backends = [{"type": "aws", "regions": ["eu-west-1"]}]
     prices.write_folder(plain.home / "prices")
     plain.configure(catalog="prices", projects=[{"name": "main", "backends": backends}])
     assert [(each["region"], each["provisionable"]) for each in offers(plain)["offers"]] == [("eu-west-1", False)]
     assert offers(plain, "-b", "gcp")["total"] == 3
-    with grpc.insecure_channel(plain.address, CHANNEL_OPTIONS) as channel:
-        listed = OfferServiceStub(with_token(channel, plain.token)).ListBackends(ListBackendsRequest(project="main"))
-    assert [(backend.type, list(backend.regions)) for backend in listed.backends] == [("aws", ["eu-west-1"])]
+    assert [(each.spec.type, list(each.spec.regions), each.rents) for each in plain.client.backends] == [
+        ("aws", ["eu-west-1"], False)
+    ]
     with pytest.raises(InvalidArgument, match="needs backend as well as region"):
         plain.client.list_gpus(ListGpusRequest(group_by=["GROUP_BY_REGION"]))
     plain.cli("down")
     plain.configure(projects=[{"name": "main", "backends": [{"type": "aws", "vpc_name": "private"}]}])
-    assert "`projects[0].backends[0].vpc_name` is refused" in plain.cli("up", "--detach", code=1).err
+    assert "`projects[0].backends[0].creds` is required" in plain.cli("up", "--detach", code=1).err
 
 
 def test_a_sold_out_mark_moves_an_offer_back_until_it_is_lifted_or_expires(own, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Hardware
 from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Claim, Gang
-from moorage_instances import allocations, membership, store, views
+from moorage_instances import allocations, heartbeats, membership, views
 from moorage_instances.tables import SCHEMA, Instance
 
 
@@ -13,7 +13,7 @@ async def apply(open_database):
     db = open_database("instances", SCHEMA)
     host = await db.write(lambda tx: membership.ensure_local(tx, "main", 4, off=False).id)
     beat = HeartbeatRequest(hardware=Hardware(cpus=4))
-    await db.write(lambda tx: store.record_heartbeat(tx, tx.session.get_one(Instance, host), beat))
+    await db.write(lambda tx: heartbeats.record(tx, tx.session.get_one(Instance, host), beat))
 
     async def apply_plan(*gangs, release=()):
         plan = ApplyPlanRequest(release_attempt_ids=release)

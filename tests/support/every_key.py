@@ -56,7 +56,7 @@ TASK_VALUES = {
     "termination_policy": "dont-destroy",
     "user": "1000:1000",
     "utilization_policy": "{min_gpu_utilization: 10, time_window: 30m}",
-    "volumes": "['/data:/data:ro', {instance_path: /mnt, path: /c, optional: true}]",
+    "volumes": "['/data:/data:ro', 'cache:/cache', {instance_path: /mnt, path: /c, optional: true}]",
     "working_dir": "src",
 }
 
@@ -70,12 +70,26 @@ DEV_VALUES = {
 FLEET_VALUES = {
     **{key: TASK_VALUES[key] for key in Fleet.model_fields if key in TASK_VALUES},
     "blocks": "auto",
+    "retry": "{duration: 2h}",
     "forbid": "[privileged]",
     "placement": "cluster",
     "runtime": "process",
     "silence_limit": "5m",
     "ssh_config": json.dumps({"user": "me", "ssh_key": {"private": private_key()}, "hosts": ["a"]}),
     "users": "{admin: '1000:1000'}",
+}
+VOLUME_VALUES = {
+    "access_modes": ["ReadWriteMany"],
+    "auto_cleanup_duration": "3d",
+    "availability_zone": "us-east-1b",
+    "claim_name": "data",
+    "name": "data",
+    "read_only": True,
+    "region": "eu-west-1",
+    "size": "1TB",
+    "storage_class_name": "fast",
+    "tags": {"team": "a"},
+    "volume_id": "vol-1",
 }
 OTHER_TYPES = {
     "service": """

@@ -31,12 +31,14 @@ class Installation:
         self.program = MOORAGE
         self.prefix = []
         self.environment = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("MOORAGE_")},
+            **{name: value for name, value in os.environ.items() if not name.startswith(("MOORAGE_", "AWS_"))},
             "MOORAGE_HOME": str(self.home),
             "UV_PYTHON_DOWNLOADS": "never",
             "GPUHUNT_CATALOG_URL": (folder / "published").as_uri(),
             "HOME": str(folder / "user"),
             "NO_COLOR": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
         }
         self._numbers = itertools.count()
         self._client = None
@@ -113,7 +115,7 @@ class Installation:
         )
         done.out, done.err = done.stdout.decode(errors="replace"), done.stderr.decode()
         assert "Traceback" not in done.err
-        assert done.returncode == code, done.err + done.out[-2000:]
+        assert code in (done.returncode, None), done.err + done.out[-2000:]
         return done
 
     def write(self, name, text):

@@ -53,7 +53,8 @@ class Network:
         return _sh(self.enter, script)
 
     def close(self):
-        self._holder.communicate()
+        if self._holder.returncode is None:
+            self._holder.communicate()
 
 
 class Machine(Images):
@@ -106,6 +107,11 @@ class Machine(Images):
 
     def sh(self, script):
         return _sh([program("nsenter"), f"--target={self._init.pid}", "--all"], script)
+
+    def spawn(self, executable, environment, log):
+        """The process ends with the machine, if not before."""
+        command = [program("nsenter"), f"--target={self._init.pid}", "--all", executable]
+        return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def file(self, path):
         return self.folder / path.lstrip("/")

@@ -37,6 +37,7 @@ MISSING = {
         + _programs(
             "docker", "sshd", "ssh", "rsync", "nft", "cron", "sudo", "gcc", "mpicc", "mpirun", "openssl", "curl"
         )
+        + _programs("losetup", "mkfs.ext4")
     ),
     "grpcurl": lambda: _programs("grpcurl"),
     "curl": lambda: _programs("curl"),

@@ -5,6 +5,7 @@ from moorage.api.common.v1 import access_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.wire.contracts import all_services, public_services
 
+SAFE_TO_REPEAT = ("PlanRun", "PlanFleet", "CreateUpload", "SweepMachines", "SweepVolumes")
 METHODS = [method for service in all_services() for method in service.methods]
 
 
@@ -16,10 +17,11 @@ def test_every_method_keeps_to_the_apis_rules(method):
     assert permission != Permission.PERMISSION_UNSPECIFIED
     assert (permission == Permission.PERMISSION_SERVICE) == (method.containing_service not in public_services())
     for_users = permission in (Permission.PERMISSION_USER, Permission.PERMISSION_PROJECT_MEMBER)
-    assert bool(route) == (for_users and not (method.client_streaming and method.server_streaming))
+    for_first_boot = method.name in ("JoinFleet", "DownloadBundle")
+    assert bool(route) == ((for_users or for_first_boot) and not (method.client_streaming and method.server_streaming))
     if permission == Permission.PERMISSION_PROJECT_MEMBER:
         assert "project" in fields
     if method.name.startswith("List") and route:
         assert {"page_size", "page_token"} <= set(fields)
-    if route not in (None, "get") and method.name not in ("PlanRun", "PlanFleet", "CreateUpload"):
+    if route not in (None, "get") and method.name not in SAFE_TO_REPEAT:
         assert "request_id" in fields

@@ -1,5 +1,6 @@
 """The docs' tables against what really happens to each key."""
 
+import json
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from moorage.config.problems import ConfigError
 from moorage.config.reader import TYPES, read_content
 from moorage.config.runs import Task
 from scripts import write_reference
-from tests.support.every_key import DEV_VALUES, FLEET_VALUES, OTHER_TYPES, TASK_VALUES, task_with
+from tests.support.every_key import DEV_VALUES, FLEET_VALUES, OTHER_TYPES, TASK_VALUES, VOLUME_VALUES, task_with
 
 PAGE = write_reference.COMING_FROM_DSTACK.read_text()
 
@@ -25,9 +26,9 @@ def apply(text, warn=print):
     return specs_of(read_content(text.encode(), "f.yml"), Path("/project"), Choices(use_profile=False), warn)[0]
 
 
-def assert_as_documented(kind, key, value):
+def assert_as_documented(kind, key, value, beside=""):
     status, warnings = documented(f"`type: {kind}`")[key], []
-    text = task_with(key) if kind == "task" else f"type: {kind}\n{key}: {value}\n"
+    text = task_with(key) if kind == "task" else f"type: {kind}\n{key}: {value}\n{beside}"
     if status == "Refused":
         with pytest.raises(ConfigError, match=f"`{key}` is refused"):
             apply(text)
@@ -45,6 +46,7 @@ def test_the_generated_docs_are_current():
 def test_every_key_is_in_the_tables():
     assert set(TASK_VALUES) | {"type"} == set(Task.model_fields)
     assert set(FLEET_VALUES) | {"type"} == set(TYPES["fleet"].model_fields)
+    assert set(VOLUME_VALUES) | {"type", "backend"} == set(TYPES["volume"].model_fields)
     assert set(DEV_VALUES) | set(TASK_VALUES) | {"type"} >= set(TYPES["dev-environment"].model_fields)
     for name, kind in TYPES.items():
         assert set(documented(f"`type: {name}`")) == set(kind.model_fields)
@@ -57,7 +59,19 @@ def test_a_tasks_key_works_or_is_refused_or_warned_of_as_the_table_says(key):
 
 @pytest.mark.parametrize("key", FLEET_VALUES)
 def test_a_fleets_key_works_or_is_refused_as_the_table_says(key):
-    assert_as_documented("fleet", key, FLEET_VALUES[key])
+    assert_as_documented("fleet", key, FLEET_VALUES[key], "nodes: 0..1" * (key not in ("nodes", "ssh_config")))
+
+
+@pytest.mark.parametrize("key", VOLUME_VALUES)
+def test_a_volumes_key_works_or_is_refused_as_the_table_says(key):
+    status = documented("`type: volume`")[key]
+    keys = {"type": "volume", "backend": "aws", "region": "us-east-1", "size": "1GB"}
+    changed = {**keys, key: VOLUME_VALUES[key], **({"size": None} if key == "volume_id" else {})}
+    if status == "Refused":
+        with pytest.raises(ConfigError, match=f"`{key}` is not for `backend: aws`"):
+            apply(json.dumps(changed))
+    else:
+        assert apply(json.dumps(changed)) != apply(json.dumps(keys))
 
 
 @pytest.mark.parametrize("key", DEV_VALUES)
@@ -65,7 +79,7 @@ def test_a_dev_environments_own_key_works_or_is_refused_as_the_table_says(key):
     assert_as_documented("dev-environment", key, DEV_VALUES[key])
 
 
-@pytest.mark.parametrize("label", ["service", "service with groups", "volume", "gateway"])
+@pytest.mark.parametrize("label", ["service", "service with groups", "gateway"])
 def test_every_other_type_is_refused_as_the_table_says(label):
     text = OTHER_TYPES[label]
     name = re.search(r"type: ([\w-]+)", text)[1]
@@ -75,4 +89,4 @@ def test_every_other_type_is_refused_as_the_table_says(label):
 
 
 def test_a_refused_key_at_its_default_is_accepted():
-    assert apply(task_with("dstack", "false\ntags: {}")) == apply("type: task\ncommands: [x]")
+    assert apply(task_with("dstack", "false\nbackend_options: []")) == apply("type: task\ncommands: [x]")

@@ -45,7 +45,7 @@ def test_a_hosts_own_keys_win_over_the_shared_ones(fleet_of, tmp_path):
         (FLEET.replace("  identity_file: key\n", ""), 5, "needs `identity_file`"),
         (FLEET.replace(": key", ": nosuch"), 4, "No such file"),
         (FLEET + "name: local\n", 7, "server's own machine"),
-        (FLEET + "nodes: 2\n", 7, "rents no machines"),
+        (FLEET + "nodes: 2\n", 7, "Make two fleets"),
         (FLEET + "env: [UNSET_IN_TESTS]\n", 7, "not set"),
         (FLEET + "users: {admin: 'a b'}\n", 7, "`UID:GID`"),
     ],

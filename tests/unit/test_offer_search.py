@@ -217,7 +217,9 @@ def test_marked_offers_go_last_and_a_sold_out_zone_leaves_the_others(small):
 
 
 def test_an_offer_is_provisionable_with_a_backend_and_a_driver(small):
-    scope = Scope(["aws", "gcp"], configured={"aws": ["EU-west-1"], "gcp": []}, drivers=["aws"])
+    scope = Scope(
+        ["aws", "gcp"], configured={"aws": ["EU-west-1"], "gcp": []}, drivers={"aws": lambda name: name == "g.l4"}
+    )
     assert {(offer.backend, offer.region, offer.provisionable) for offer in search(small, scope).offers} == {
         ("aws", "eu-west-1", True), ("gcp", "us-central1", False), ("gcp", "asia-east1", False),
     }  # fmt: skip

@@ -14,6 +14,7 @@ from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.runs_pb2 import Run, RunPlan
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.cli import describe, flags, options, ssh_hosts
 from moorage.cli.attachment import Attachment, Manner
 from moorage.cli.control import await_stop
@@ -22,12 +23,14 @@ from moorage.cli.forwarding import check_address
 from moorage.cli.main import INTERRUPTED
 from moorage.cli.output import print_json, progress, say
 from moorage.cli.plan import show_plan
+from moorage.cli.volume import apply_volume
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.sdk.client import Client
 
 # How long a detached `apply` waits for the scheduler to confirm that nothing can fit the run.
 REFUSAL_PATIENCE = 2.0
-FLEET_FLAGS = ("file", "detach", "yes", "name", "env", "no_profile", "no_repo", "as_json", "project")
+VOLUME_FLAGS = ("file", "detach", "yes", "name", "no_profile", "no_repo", "as_json", "project")
+FLEET_FLAGS = (*VOLUME_FLAGS, "env", "max_offers", "verbose")
 
 
 class _WithRunArguments(click.Command):
@@ -74,7 +77,7 @@ def apply(
     project: str | None,
     **given: Any,
 ) -> None:
-    """Submit a run and follow it, or make or update a fleet.
+    """Submit a run and follow it, or make or update a fleet or a volume.
 
     The job's output goes to stdout, and the command exits with the job's exit code. Without -f, the file is
     .moorage.yml or .dstack.yml. Flags win over the file, and the file over its profile. ARGUMENTS, best put after --,
@@ -90,10 +93,13 @@ def apply(
     found = _read(file, given)
     specs = [spec for spec in found if isinstance(spec, RunSpec)]
     if not specs:
-        _refuse_run_flags()
+        _refuse_run_flags(FLEET_FLAGS if any(isinstance(spec, FleetSpec) for spec in found) else VOLUME_FLAGS)
     client = options.connect(project)
-    for fleet in found:
-        if isinstance(fleet, FleetSpec) and not apply_fleet(client, fleet, yes=yes, detach=detach, as_json=as_json):
+    manner = {"yes": yes, "detach": detach, "as_json": as_json}
+    for each in found:
+        if isinstance(each, VolumeSpec) and not apply_volume(client, each, **manner):
+            sys.exit(1)
+        if isinstance(each, FleetSpec) and not apply_fleet(client, each, max_offers, verbose, **manner):
             sys.exit(1)
     if not specs:
         return
@@ -116,14 +122,11 @@ def apply(
     sys.exit(_leave(client, runs, plans, as_json) if detach else _follow(client, runs, Manner(host=host)))
 
 
-def _refuse_run_flags() -> None:
+def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
     ctx = click.get_current_context()
     for option in ctx.command.params:
-        if (
-            option.name not in FLEET_FLAGS
-            and ctx.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
-        ):
-            raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has only fleets.")
+        if option.name not in allowed and ctx.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has none.")
 
 
 def _submit(client: Client, spec: RunSpec) -> Run:
@@ -140,7 +143,7 @@ def _update(client: Client, spec: RunSpec) -> Run:
     return run
 
 
-def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec]:
+def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec | VolumeSpec]:
     from moorage.config import document, loading, reader
 
     def warn(text: str) -> None:

@@ -78,9 +78,14 @@ class Attachment:
             say(f"Attempt {self._number - 1} failed. Attempt {self._number} follows.", "yellow")
 
     def _await_start(self) -> None:
+        told = 0
         with progress() as show:
             for run in self._client.watch(self._run.id):
                 attempt = run.jobs[self._manner.job].attempt
+                for step in run.steps if attempt.number == self._number else ():
+                    if step.number > told:
+                        told = step.number
+                        show(step.message, lasting=True)
                 if attempt.number > self._number or attempt.HasField("start_time") or run.status in FINAL_STATUSES:
                     break
                 show(run.status_message)

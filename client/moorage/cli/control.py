@@ -9,6 +9,7 @@ from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe, options, ssh_hosts
 from moorage.cli.fleet_changes import delete_fleets
 from moorage.cli.output import print_json, progress, say
+from moorage.cli.volume import delete_volumes
 from moorage.errors import InvalidArgument
 from moorage.sdk.client import FINAL_STATUSES, Client
 
@@ -69,21 +70,23 @@ def stop(names: tuple[str, ...], abort: bool, yes: bool, project: str | None) ->
 
 @click.command()
 @options.run_argument("names", nargs=-1, required=False)
-@click.option("-f", "--file", type=click.Path(dir_okay=False), help="Delete the runs or fleets that this file names.")
+@click.option(
+    "-f", "--file", type=click.Path(dir_okay=False), help="Delete the runs, fleets or volumes that this file names."
+)
 @options.yes
 @options.project
 def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | None) -> None:
     """Delete finished runs and their logs."""
-    fleets: list[str] = []
+    others: dict[str, list[str]] = {"fleet": [], "volume": []}
     if file:
         from moorage.config.reader import read
 
         models = [found.model.model_dump(include={"type", "name"}) for found in read(file).checked()]
         if not (named := [model for model in models if model.get("name")]):
             raise InvalidArgument(f"{file} has no `name`.")
-        names += tuple(model["name"] for model in named if model["type"] != "fleet")
-        fleets += [model["name"] for model in named if model["type"] == "fleet"]
-    if not (names or fleets):
+        names += tuple(model["name"] for model in named if model["type"] not in others)
+        others = {kind: [model["name"] for model in named if model["type"] == kind] for kind in others}
+    if not (names or file):
         raise InvalidArgument("Name a run, or a file with -f.")
     client = options.connect(project)
     runs = _find(client, names)
@@ -93,8 +96,10 @@ def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | N
         client.delete(run.id)
         ssh_hosts.forget(run)
         say(f"Deleted `{run.name}`.")
-    if fleets:
-        delete_fleets(client, fleets, yes=yes)
+    if others["fleet"]:
+        delete_fleets(client, others["fleet"], yes=yes)
+    if others["volume"]:
+        delete_volumes(client, others["volume"], yes=yes)
 
 
 def await_stop(client: Client, run: Run) -> Run:

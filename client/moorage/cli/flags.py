@@ -26,6 +26,7 @@ _KEYS = (
     "fleets",
     "max_price",
     "max_duration",
+    "idle_duration",
 )
 _FLAG_OF = {
     "gpu.total_memory": "--gpu-total-memory",
@@ -77,8 +78,8 @@ for_runs = _all_of(
     click.option("--retry-duration", metavar="DURATION", help="For how long."),
     click.option("--fleet", "fleets", multiple=True, metavar="NAME", help="A fleet that may be used."),
     click.option("-R", "--reuse", is_flag=True, help="Use only existing hosts."),
-    refused("--idle-duration", "Moorage rents no machines"),
-    refused("--dont-destroy", "Moorage rents no machines", is_flag=True),
+    click.option("--idle-duration", metavar="DURATION", help="How long a machine that is rented for it may stay idle."),
+    click.option("--dont-destroy", is_flag=True, help="The same as --idle-duration off."),
     refused("--ssh-identity", "a job's SSH needs your token, and no key"),
 )
 for_machines = _all_of(
@@ -131,6 +132,10 @@ def keys_of(given: dict[str, Any]) -> "Task":
         "repos": _repos(given),
         "creation_policy": "reuse" if given.get("reuse") else None,
     }
+    if given.get("dont_destroy"):
+        if "idle_duration" in keys:
+            raise click.UsageError("--idle-duration and --dont-destroy contradict each other.")
+        keys["idle_duration"] = "off"
     return check_unfiled(Task, keys, _flag_of)
 
 

@@ -13,17 +13,9 @@ _verbose = click.option("-v", "--verbose", is_flag=True, help="Add how each host
 _hosts = click.argument("hosts", metavar="HOST...", nargs=-1, required=True)
 
 
-@click.group(invoke_without_command=True)
-@_verbose
-@options.as_json
-@options.project
-@click.pass_context
-def fleet(ctx: click.Context, verbose: bool, as_json: bool, project: str | None) -> None:
+@options.listing_group
+def fleet() -> None:
     """List and manage the hosts that run jobs. `moorage apply` makes a fleet."""
-    if not ctx.invoked_subcommand:
-        ctx.forward(list_hosts)
-    elif verbose or as_json or project:
-        raise click.UsageError(f"Put flags after `{ctx.invoked_subcommand}`.")
 
 
 @fleet.command("list")
@@ -39,10 +31,13 @@ def list_hosts(verbose: bool, as_json: bool, project: str | None) -> None:
         return
     if hosts:
         show_hosts(hosts, verbose=verbose)
-    names = {each.name for each in fleets}
-    for name in sorted(names - {host.fleet for host in hosts}):
-        say(f"The fleet `{name}` has no hosts.")
-    if not names:
+    occupied, listed = {host.fleet for host in hosts}, list(fleets)
+    for each in listed:
+        if each.problem:
+            say(f"The fleet `{each.name}` could not rent all of its machines: {each.problem}.", "yellow")
+        elif each.name not in occupied:
+            say(f"The fleet `{each.name}` has no hosts.")
+    if not listed:
         say("No fleets yet. `moorage apply -f FILE` makes one.")
 
 
@@ -66,7 +61,7 @@ def get(name: str, as_json: bool, project: str | None) -> None:
 @options.yes
 @options.project
 def delete(names: tuple[str, ...], numbers: tuple[int, ...], force: bool, yes: bool, project: str | None) -> None:
-    """Delete fleets, and clean their hosts."""
+    """Delete fleets. Your own hosts are cleaned, and rented ones terminated."""
     client = options.connect(project)
     if numbers:
         hosts = [f"{name}-{number}" for name in names for number in numbers]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from moorage.api.instances.v1.fleets_pb2 import Fleet, FleetPlan, Instance
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus
-from moorage.cli import options
+from moorage.cli import describe, offer_tables, options
 from moorage.cli.host_tables import show_hosts
 from moorage.cli.output import print_json, print_table, progress, say
 from moorage.sdk.client import Client
@@ -15,18 +15,27 @@ from moorage.units import count_of
 POLL = 0.25
 
 
-def apply_fleet(client: Client, spec: FleetSpec, *, yes: bool, detach: bool, as_json: bool) -> bool:
+def apply_fleet(
+    client: Client, spec: FleetSpec, max_offers: int, verbose: bool, *, yes: bool, detach: bool, as_json: bool
+) -> bool:
     """Returns whether no host is failing."""
-    plan = client.fleets.plan(spec)
+    plan = client.fleets.plan(spec, max_offers=max_offers)
     _show_plan(client.project, spec, plan)
+    if plan.offers.sources:
+        offer_tables.show_offers(plan.offers, verbose, err=True, outlook="They are tried in this order.")
+        say("")
+    elif plan.HasField("offers"):
+        say("No backend that it may use has credentials, so it can rent nothing. See `moorage backend`.\n", "yellow")
     if not yes:
         options.confirm("Update the fleet?" if plan.exists else "Make the fleet?", default=not plan.removed)
     fleet = client.fleets.apply(spec)
     say(f"Applied the fleet `{fleet.name}`.")
-    if not spec.hosts and not fleet.instances:
-        say(f"It has no hosts. `moorage fleet invite {fleet.name}` lets one join.")
     if as_json:
         print_json(fleet)
+    if spec.HasField("renting"):
+        return detach or _await_rentals(client, fleet)
+    if not spec.hosts and not fleet.instances:
+        say(f"It has no hosts. `moorage fleet invite {fleet.name}` lets one join.")
     if detach or not fleet.instances:
         return True
     fleet = _await_hosts(client, fleet)
@@ -61,17 +70,50 @@ def delete_hosts(client: Client, names: Sequence[str], *, yes: bool, force: bool
 
 
 def _show_plan(project: str, spec: FleetSpec, plan: FleetPlan) -> None:
+    renting = spec.renting
     facts = {
         "Fleet": spec.name or "(a generated name)",
         "Project": project,
+        "Resources": describe.requirements(renting.resources) if spec.HasField("renting") else "",
+        "Limited to": describe.venue(renting.venue),
+        "Nodes": f"{renting.min}..{renting.max if renting.HasField('max') else ''}" if spec.HasField("renting") else "",
+        "Rent now": count_of(plan.to_rent, "machine") if plan.to_rent else "",
         "Add": ", ".join(plan.added),
-        "Keep": ", ".join(host.hostnames[0] for host in plan.kept),
-        "Remove": ", ".join(
-            host.hostnames[0] + " (once its jobs end)" * bool(host.allocations) for host in plan.removed
-        ),
+        "Keep": ", ".join(map(_label, plan.kept)),
+        "Remove": ", ".join(_label(host) + " (once its jobs end)" * bool(host.allocations) for host in plan.removed),
     }
     print_table((row for row in facts.items() if row[1]), err=True)
     say("")
+
+
+def _label(host: Instance) -> str:
+    return host.name if host.HasField("rental") else host.hostnames[0]
+
+
+def _await_rentals(client: Client, fleet: Fleet) -> bool:
+    told: dict[str, int] = {}
+    with progress() as show:
+        while True:
+            for order in fleet.orders:
+                for step in order.steps[told.get(order.id, 0) :]:
+                    show(step, lasting=True)
+                told[order.id] = len(order.steps)
+            if not fleet.filling:
+                break
+            time.sleep(POLL)
+            fleet = client.fleets.get(fleet.id)
+    if fleet.instances:
+        show_hosts(fleet.instances, err=True)
+    elif not fleet.problem:
+        say("It has no machines yet. Runs rent them as they need them.")
+    if fleet.problem:
+        again = (
+            "The server tries again"
+            if fleet.spec.renting.min or fleet.spec.renting.HasField("retry_duration")
+            else "Apply it again to retry"
+        )
+        say(f"It could not rent all of its machines: {fleet.problem}. {again}.", "red")
+    return not fleet.problem
 
 
 def _absent(fleet: Fleet) -> list[Instance]:
@@ -102,12 +144,17 @@ def _await_removal(client: Client, hosts: Sequence[Instance], force: bool) -> bo
     for listed in hosts:
         with progress() as show:
             while (host := client.fleets.host(listed.id)).status != InstanceStatus.terminated:
-                if not force and (host.allocations or host.contact == Contact.unreachable):
+                is_rented = host.HasField("rental")
+                if not force and (host.allocations or (host.contact == Contact.unreachable and not is_rented)):
                     break
-                show(f"Cleaning `{host.name}`")
+                show(
+                    f"Terminating `{host.name}`{f'. {host.problem}' * bool(host.problem)}"
+                    if is_rented
+                    else f"Cleaning `{host.name}`"
+                )
                 time.sleep(POLL)
         if host.status == InstanceStatus.terminated:
-            say(f"`{host.name}`: {host.status_message}.")
+            say(f"`{host.name}`: {'Terminated' if host.HasField('rental') else host.status_message}.")
         else:
             all_gone, until = False, "its jobs have ended" if host.allocations else "it returns or is given up"
             say(f"`{host.name}` takes no new job, and goes once {until}. --force does not wait.", "yellow")

@@ -6,13 +6,17 @@ from collections.abc import Iterator, Sequence
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.cli.output import Cell, Styled, print_table, say
-from moorage.units import count_of, format_gb
+from moorage.units import count_of, dollars, format_gb
 
 
 def show_hosts(hosts: Sequence[Instance], *, verbose: bool = False, err: bool = False) -> None:
-    header = ("HOST", "ADDRESS", "STATUS", "BLOCKS IN USE", "HARDWARE", "CONTAINERS")
+    header: tuple[str, ...] = ("HOST", "ADDRESS", "STATUS", "BLOCKS IN USE", "HARDWARE", "CONTAINERS")
     more = ("NODE ADDRESS", "AGENT", "STARTED BY", "LINK", "FOLDER") * verbose
-    print_table((_row(host, verbose) for host in hosts), (*header, *more), err=err)
+    rows = [_row(host, verbose) for host in hosts]
+    if any(host.HasField("rental") for host in hosts):
+        header = (*header[:3], "RENTED AS", "PRICE", *header[3:])
+        rows = [[*row[:3], *_rental(host, verbose), *row[3:]] for row, host in zip(rows, hosts, strict=True)]
+    print_table(rows, (*header, *more), err=err)
     for host in hosts:
         for problem in _problems(host):
             say(f"`{host.name}`: {problem[0].upper()}{problem[1:]}.", "yellow")
@@ -22,6 +26,7 @@ def _problems(host: Instance) -> Iterator[str]:
     hardware = host.hardware
     if host.status == InstanceStatus.terminating:
         yield host.status_message
+        yield from [host.problem] * bool(host.problem and host.HasField("rental"))
     elif host.contact != Contact.reachable:
         yield host.problem or host.status_message
     if hardware.gpu_problem:
@@ -39,6 +44,14 @@ def _status(host: Instance) -> Styled:
     if host.problem and host.status == InstanceStatus.pending:
         return Styled("failing", "red")
     return Styled(InstanceStatus.Enum.Name(host.status) + ", drained" * host.drained, "yellow" * host.drained)
+
+
+def _rental(host: Instance, verbose: bool) -> tuple[str, str]:
+    if not host.HasField("rental"):
+        return "", ""
+    offer = host.rental.offer
+    words = [offer.backend, host.rental.zone, offer.instance_type, "spot" * offer.spot, host.machine_id * verbose]
+    return " ".join(filter(None, words)), dollars(offer.price)
 
 
 def _row(host: Instance, verbose: bool) -> list[Cell]:

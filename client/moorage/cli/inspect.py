@@ -11,7 +11,7 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunStat
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, print_json, print_table, printable, say
 from moorage.sdk.client import Client
-from moorage.units import format_bytes
+from moorage.units import dollars, format_bytes
 
 WATCH_INTERVAL = 1.0
 PAGE_SIZE = 1000
@@ -69,6 +69,7 @@ def get(name: str, as_json: bool, project: str | None) -> None:
         "Submitted": describe.local_time(run.submit_time),
         "Running time": describe.running_time(attempt),
         "Host": describe.hosts(run),
+        "Price": f"{dollars(price)} an hour" if (price := sum(job.attempt.placement.price for job in run.jobs)) else "",
         "Runtime": describe.runtime(attempt.placement),
         "Share": describe.share(attempt.placement),
         "Folder": attempt.folder,

@@ -32,6 +32,9 @@ COMMANDS = {
     "schema": "moorage.cli.files:schema",
     "init": "moorage.cli.files:init",
     "fleet": "moorage.cli.fleet:fleet",
+    "volume": "moorage.cli.volume:volume",
+    "backend": "moorage.cli.backend:backend",
+    "sweep": "moorage.cli.backend:sweep",
     "agent": "moorage_server.host_commands:agent",
     "up": "moorage_server.commands:up",
     "down": "moorage_server.commands:down",
@@ -70,7 +73,7 @@ class _Commands(click.Group):
 @click.group("moorage", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="moorage")
 def cli() -> None:
-    """Run tasks and dev environments on your GPUs, and find the cheapest ones to rent.
+    """Run tasks and dev environments on your own GPUs, or on the cheapest ones to rent.
 
     Start with `moorage apply -f FILE`.
     """

@@ -6,18 +6,18 @@ from moorage.api.offers.v1 import offers_pb2 as pb
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.cli import describe
 from moorage.cli.output import print_table, say
-from moorage.units import count_of, format_gb
+from moorage.units import count_of, dollars, format_gb
 
 REGIONS_NAMED = 3
 
 
-def show_offers(found: pb.ListOffersResponse, verbose: bool, *, err: bool = False) -> None:
+def show_offers(found: pb.ListOffersResponse, verbose: bool, *, err: bool = False, outlook: str = "") -> None:
     if found.offers:
         header = ("BACKEND", "REGION", "TYPE", "CPU", "MEMORY", "GPU", "PRICE", "NOTES")
         print_table(map(_offer_row, found.offers), header, err=err)
         shown = f"{len(found.offers):,} of " if len(found.offers) < found.total else ""
         extent = f"{shown}{count_of(found.total, 'offer')}, up to {dollars(found.max_price)} an hour"
-        say(f"{extent}. {_renting(found.offers)}")
+        say(f"{extent}. {outlook or _renting(found.offers)}")
     _show_context(found, verbose)
 
 
@@ -29,10 +29,6 @@ def show_gpus(found: pb.ListGpusResponse, group_by: Collection[int], verbose: bo
         shown = f"{len(found.gpus):,} of " if len(found.gpus) < found.total else ""
         say(f"{shown}{count_of(found.total, 'row')}. Prices are for an hour. {_renting(found.gpus)}")
     _show_context(found, verbose)
-
-
-def dollars(price: float) -> str:
-    return f"${price:,.4f}" if price < 1 else f"${price:,.2f}"
 
 
 def _show_context(found: pb.ListOffersResponse | pb.ListGpusResponse, verbose: bool) -> None:

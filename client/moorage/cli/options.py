@@ -1,7 +1,7 @@
 """What several commands share."""
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, TypeVar
 
 import click
@@ -23,6 +23,20 @@ host = click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Wher
 
 def connect(project: str | None) -> Client:
     return click.get_current_context().with_resource(Client(project=project, notify=say))
+
+
+def listing_group(documented: Callable[[], None]) -> click.Group:
+    """A group that runs its command `list` when it is given no other."""
+    return _ListingGroup(documented.__name__, help=documented.__doc__)
+
+
+class _ListingGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        for flag, word in pairwise(args if is_bare else ()):
+            if word in self.commands and flag != "--project":
+                raise click.UsageError(f"Put flags after `{word}`.", ctx)
+        return super().parse_args(ctx, ["list", *args] if is_bare and not ctx.resilient_parsing else args)
 
 
 def run_argument(name: str, **settings: Any) -> Callable[[Command], Command]:

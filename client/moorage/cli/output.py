@@ -4,9 +4,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TextIO
 
 import click
 from google.protobuf.json_format import MessageToDict
@@ -69,19 +69,30 @@ def print_table(rows: Iterable[Sequence[Cell]], header: Sequence[str] = (), *, e
         click.echo(line.rstrip(), err=err)
 
 
+class Show(Protocol):
+    def __call__(self, text: str, /, *, lasting: bool = False) -> None: ...
+
+
 @contextmanager
-def progress(*, quiet_without_terminal: bool = False) -> Iterator[Callable[[str], None]]:
-    """On a terminal, one line with a spinner. Elsewhere a line for each step, where a step ends at a colon."""
+def progress(*, quiet_without_terminal: bool = False) -> Iterator[Show]:
+    """On a terminal, one line with a spinner, below those that are `lasting`. Elsewhere a line for each step, where
+    a step ends at a colon."""
     if sys.stderr.isatty():
         from rich.text import Text
 
         with _console(err=True).status("") as spinner:
-            yield lambda text: spinner.update(Text(printable(text)))
+
+            def spin(text: str, /, *, lasting: bool = False) -> None:
+                if lasting:
+                    spinner.console.print(Text(printable(text)))
+                spinner.update(Text("" if lasting else printable(text)))
+
+            yield spin
         return
     steps = [""]
 
-    def show(text: str) -> None:
-        if (step := text.partition(": ")[0]) != steps[-1] and not quiet_without_terminal:
+    def show(text: str, /, *, lasting: bool = False) -> None:
+        if ((step := text.partition(": ")[0]) != steps[-1] or lasting) and not quiet_without_terminal:
             steps.append(step)
             say(text)
 

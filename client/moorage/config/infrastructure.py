@@ -13,7 +13,7 @@ from moorage.config.quantities import MAX_COUNT, Count, Duration, IdleLimit, Ran
 from moorage.config.resources import Resources
 from moorage.config.runs import ResourceName
 
-_KUBERNETES_KEYS = ("claim_name", "storage_class_name", "access_modes", "read_only")
+KUBERNETES_KEYS = ("claim_name", "storage_class_name", "access_modes", "read_only")
 
 
 def _blocks(value: Any) -> Any:
@@ -157,8 +157,8 @@ class Volume(Model):
     """`volume`."""
     name: ResourceName | None = None
     """The default is a generated one."""
-    backend: Literal["aws", "gcp", "runpod", "kubernetes", "daytona", "lium"]
-    """Where it is."""
+    backend: Literal["aws", "gcp", "runpod", "kubernetes", "daytona", "lium", "local", "remote"]
+    """Where it is. On `local`, the server's own machine, and on `remote`, your own hosts, it is a folder."""
     region: Name | None = None
     """Its region, or its Kubernetes context."""
     availability_zone: Name | None = None
@@ -166,9 +166,9 @@ class Volume(Model):
     size: Size | None = None
     """The size of a new volume."""
     volume_id: Name | None = None
-    """An existing volume to adopt."""
+    """An existing disk to adopt. It is never deleted."""
     auto_cleanup_duration: IdleLimit = None
-    """Deletes it after it has been unused for this long."""
+    """Deletes it after it has been unused for this long. `off` or 0 means never."""
     tags: Tags = {}
     """Its tags in the cloud."""
     claim_name: Name | None = None
@@ -184,7 +184,7 @@ class Volume(Model):
 
     @model_validator(mode="after")
     def _keys_of_its_backend(self) -> Self:
-        foreign = ("volume_id", "availability_zone") if self.backend == "kubernetes" else _KUBERNETES_KEYS
+        foreign = ("volume_id", "availability_zone") if self.backend == "kubernetes" else KUBERNETES_KEYS
         for key in sorted(self.model_fields_set.intersection(foreign)):
             raise Conflict(key, f"is not for `backend: {self.backend}`")
         if self.backend in ("aws", "gcp", "runpod") and not self.region:

@@ -11,10 +11,11 @@ from typing import Any
 
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.config import initialized
 from moorage.config.advice import advice_on
 from moorage.config.entries import Repo
-from moorage.config.infrastructure import Fleet
+from moorage.config.infrastructure import Fleet, Volume
 from moorage.config.interpolation import fill, uses_in
 from moorage.config.placement import Placement, Profiles, Retry
 from moorage.config.problems import ConfigError, Problem, quoted
@@ -24,13 +25,14 @@ from moorage.config.runs import DevEnvironment, Task
 from moorage.config.support import refusals_of
 from moorage.config.to_fleet import fleet_problems, fleet_spec, key_problems
 from moorage.config.to_spec import run_spec
+from moorage.config.to_volume import volume_problems, volume_spec
 from moorage.config.unsent import unsent_files
 from moorage.errors import InvalidArgument
 from moorage.wire.job_paths import WORKFLOW
 
 log = logging.getLogger(__name__)
 
-Spec = RunSpec | FleetSpec
+Spec = RunSpec | FleetSpec | VolumeSpec
 Runnable = Task | DevEnvironment
 DEFAULT_FILES = (".moorage.yml", ".moorage.yaml", ".dstack.yml", ".dstack.yaml")
 
@@ -90,6 +92,11 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
             flags = {} if has_runs else {"name": choices.keys.name or fleet.name, "env": fleet.env | choices.keys.env}
             specs.append(fleet_spec(fleet.model_copy(update=flags), folder, choices.variables))
             continue
+        if isinstance(volume := found.model, Volume):
+            specs.append(
+                volume_spec(volume.model_copy(update={"name": (not has_runs and choices.keys.name) or volume.name}))
+            )
+            continue
         assert isinstance(found.model, Runnable)
         task = _with_repo(_layered(found.model, choices.keys, profile, warn), folder, choices)
         specs.append(spec := run_spec(task, folder, _variables(task, choices)))
@@ -110,6 +117,8 @@ def foresee(reading: Reading, folder: Path) -> list[Problem]:
             problems += found.problems(refusals_of(model))
         if isinstance(model, Fleet):
             problems += found.problems(fleet_problems(model))
+        elif isinstance(model, Volume):
+            problems += found.problems(volume_problems(model))
         elif isinstance(model, Runnable):
             spec = run_spec(_with_repo(model, folder, Choices()), folder, lambda variable: "")
             problems += _unsent_warnings(found, spec, folder)
@@ -143,6 +152,8 @@ def _unrunnable(found: Document, folder: Path, choices: Choices) -> list[Problem
     findings = [*refusals_of(found.model), *((("env",), phrase) for phrase in unset)]
     if isinstance(found.model, Fleet):
         findings += [*fleet_problems(found.model), *key_problems(found.model, folder)]
+    elif isinstance(found.model, Volume) and not findings:
+        findings += volume_problems(found.model)
     return found.problems(findings)
 
 
@@ -153,10 +164,12 @@ def _check_as_a_whole(reading: Reading, choices: Choices) -> None:
         raise InvalidArgument(
             f"{word} is not a flag of this command, and {reading.file} has no `${{{{ run.args }}}}` to take it."
         )
-    seen, only_fleets = set(), all(isinstance(found.model, Fleet) for found in reading.documents)
+    seen, has_runs = set(), any(isinstance(found.model, Runnable) for found in reading.documents)
     for found in reading.documents:
-        kind = "fleets" if isinstance(found.model, Fleet) else "runs"
-        name = ((kind == "runs" or only_fleets) and choices.keys.name) or getattr(found.model, "name", None)
+        kind = (
+            "runs" if isinstance(found.model, Runnable) else "fleets" if isinstance(found.model, Fleet) else "volumes"
+        )
+        name = ((kind == "runs" or not has_runs) and choices.keys.name) or getattr(found.model, "name", None)
         if name and (kind, name) in seen:
             raise ConfigError(
                 reading.file, found.problems([(("name",), f"would be {quoted(name)} for two of its {kind}")])

@@ -1,6 +1,5 @@
 """The keys that say where and how long a run may be, which a profile can hold too."""
 
-import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -12,11 +11,9 @@ from moorage.config.model import Conflict, Dropped, Model, closest
 from moorage.config.problems import quoted
 from moorage.config.quantities import OFF, ON, Count, Duration, IdleLimit, Limit
 from moorage.wire.backends import BACKENDS, backend_named
+from moorage.wire.renting import tag_problem
 
 SHORTEST_WINDOW = 300
-
-_TAG_KEY = re.compile(r"[A-Za-z0-9_-]{1,60}")
-_TAG_VALUE = re.compile(r"[A-Za-z0-9 .:/=_+@-]{0,256}")
 
 
 def _backend(name: str) -> str:
@@ -28,13 +25,8 @@ def _backend(name: str) -> str:
 
 
 def _tags(tags: dict[str, str]) -> dict[str, str]:
-    for key, value in tags.items():
-        if not _TAG_KEY.fullmatch(key):
-            raise ValueError(f"has the key {quoted(key)}. A key is up to 60 letters, digits, `_` and `-`")
-        if not _TAG_VALUE.fullmatch(value):
-            raise ValueError(
-                f"has the value {quoted(value)}. A value is up to 256 letters, digits, spaces and `.:/=_-+@`"
-            )
+    if problem := tag_problem(tags):
+        raise ValueError(problem)
     return tags
 
 
@@ -169,9 +161,9 @@ class Renting(Model):
     retry: Annotated[Retry | Literal[False], BeforeValidator(_retry, json_schema_input_type=Retry | bool)] = False
     """Whether a failure is followed by another try."""
     idle_duration: IdleLimit = None
-    """How long a rented machine may stay idle, or `off`."""
+    """How long a rented machine may stay idle, or `off`. The default is 5m if it was rented for a run, and else 3d."""
     tags: Tags = {}
-    """Tags for cloud resources."""
+    """Tags for rented machines."""
     backend_options: list[BackendOptions] = []
     """Settings for single backends."""
     termination_policy: Dropped = None
@@ -186,9 +178,9 @@ class Placement(Renting):
     max_duration: Limit = None
     """How long an attempt may run. `off` or 0 means without limit."""
     stop_duration: Limit = None
-    """How long to wait before volumes are detached by force, or `off`."""
+    """How long to wait before volumes are detached by force, or `off`. The default is 5m."""
     creation_policy: Literal["reuse", "reuse-or-create"] = "reuse-or-create"
-    """`reuse` keeps the run to existing hosts, and offers out of its plan."""
+    """`reuse` keeps the run to existing hosts: it queues, and nothing is rented for it."""
     utilization_policy: UtilizationPolicy | None = None
     """Ends a job whose GPUs are idle."""
     startup_order: Literal["any", "master-first", "workers-first"] = "any"

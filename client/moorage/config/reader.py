@@ -155,6 +155,9 @@ def _key_of(run: Run, field: KeyPath) -> KeyPath:
             return tuple(rest)
         case ("mounts", int(index), *rest):
             return "volumes", [place for place, mount in enumerate(run.volumes) if mount.instance_path][index], *rest
+        case ("volumes", int(index), *rest):
+            place = [place for place, mount in enumerate(run.volumes) if mount.name][index]
+            return "volumes", place, *(part for part in rest if part != "names")
         case ("mounts",):
             return ("volumes",)
         case ("commands", *_) if isinstance(run, DevEnvironment):

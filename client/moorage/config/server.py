@@ -20,11 +20,12 @@ AES_KEY_SIZE = 32
 
 _POSTGRES_URL = re.compile(r"postgres(?:ql)?(?:\+psycopg)?://((?:[^@]*@)?(?:\[[^]]+]|[^:/@]*)(?::[0-9]+)?(?:[/?].*)?)")
 _ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]{0,252}|\[[0-9A-Fa-f:]+])(?::([0-9]{1,5}))?")
-_OWN_KEYS = {
+OWN_KEYS = {
     "aws": {
         "vpc_name",
         "vpc_ids",
         "default_vpcs",
+        "subnet_ids",
         "public_ips",
         "iam_instance_profile",
         "os_images",
@@ -86,8 +87,9 @@ class Backend(Model):
     """The provider."""
     regions: list[Name] = []
     """The regions that the project may use. The default is all."""
-    creds: dict[str, Any] = {"type": "default"}
-    """Its credentials. `type: default` takes them from the server's environment."""
+    creds: dict[str, Any] | None = Field(None, repr=False)
+    """`type: default` takes its credentials from the server's environment. aws also has `type: access_key`, with
+    `access_key` and `secret_key`. Without `creds` its prices are searched, and nothing is rented."""
     tags: Tags = {}
     """Tags for everything that is made there."""
     vpc_name: Name | None = None
@@ -98,6 +100,8 @@ class Backend(Model):
     """aws: the network in each region."""
     default_vpcs: bool = True
     """aws: allows the default network in other regions."""
+    subnet_ids: list[Name] = []
+    """aws: in a network that has any of these subnets, no other is used."""
     iam_instance_profile: Name | None = None
     """aws: the machines' profile."""
     os_images: dict[Literal["cpu", "nvidia"], dict[Literal["name", "owner", "user"], Name]] = {}
@@ -137,14 +141,14 @@ class Backend(Model):
 
     @classmethod
     def rearranged(cls, mapping: dict[str, Any]) -> dict[str, Any]:
-        if str(mapping.get("type")).lower() in _OWN_KEYS:
+        if str(mapping.get("type")).lower() in OWN_KEYS:
             return mapping
         other = {key: value for key, value in mapping.items() if key not in _SHARED_KEYS}
         return {key: value for key, value in mapping.items() if key not in other} | ({"other": other} if other else {})
 
     @model_validator(mode="after")
     def _keys_of_its_type(self) -> Self:
-        for key in sorted(self.model_fields_set - _SHARED_KEYS - _OWN_KEYS.get(self.type, set())):
+        for key in sorted(self.model_fields_set - _SHARED_KEYS - OWN_KEYS.get(self.type, set())):
             raise Conflict(key, f"is not for `type: {self.type}`")
         return self
 
@@ -155,7 +159,7 @@ class Project(Model):
     name: Name
     """The project."""
     backends: list[Backend] = []
-    """Its searches for offers cover these."""
+    """Its searches for offers cover these, and it rents from those with `creds`."""
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
@@ -238,6 +242,18 @@ class Settings(Model):
     """How often agents report. A host that misses four takes no new job. The default is 5s."""
     silence_limit: Annotated[Duration, Field(ge=1)] = 600
     """How long a host may be silent, while the server listens, before its jobs fail. The default is 10m."""
+    max_offers_tried: Annotated[int, Field(ge=1, le=1000)] = 25
+    """How many offers are tried for a run or a fleet before it is said to have no capacity. The default is 25."""
+    provisioning_timeout: Annotated[Duration, Field(ge=1)] | None = None
+    """How long a rented machine may take until its agent reports. The default depends on its type: 10m for most."""
+    shutdown_after: Annotated[Duration, Field(ge=1)] = 1800
+    """A machine that is rented from now on shuts down once it has no job and has not heard the server for this long.
+    The default is 30m."""
+    sweep_interval: Annotated[Duration, Field(ge=1)] = 600
+    """How often the clouds are compared with the records. The default is 10m."""
+    cloud_lag: Annotated[Duration, Field(ge=1)] = 120
+    """How long a cloud may take to list what it has made. Until then, not being listed proves nothing. The default is
+    2m."""
     catalog: Text = ""
     """A folder of gpuhunt's CSV files to take prices from, in place of downloading them."""
     price_refresh: Annotated[Duration, Field(ge=1)] = 3600

@@ -3,37 +3,30 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.config.infrastructure import Fleet
+from moorage.config.infrastructure import KUBERNETES_KEYS, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
-from moorage.config.placement import Renting
 from moorage.config.problems import KeyPath
-from moorage.config.server import Backend, Settings
-from moorage.wire.backends import LOCAL
+from moorage.config.server import OWN_KEYS, Backend, Settings
+from moorage.config.to_backend import RENTING, backend_problems
+from moorage.wire.backends import OWN_HOSTS
 
 Refusals = Iterator[tuple[KeyPath, str]]
 
 ONLY_PROJECT = "main"
-OTHER_TYPES = "Moorage applies only tasks, dev environments and fleets"
-_NO_RENTING = "Moorage rents no machines"
-_NO_VOLUMES = "Moorage has no volumes"
+OTHER_TYPES = "Moorage applies only tasks, dev environments, fleets and volumes"
+_NO_RENTING = f"Moorage rents only on {', '.join(RENTING)}"
 REFUSED_IN_RUNS = {
     "backend_options": _NO_RENTING,
     "dstack": "Moorage does not serve dstack's API",
-    "idle_duration": _NO_RENTING,
     "schedule": "Moorage starts a run only when it is applied",
-    "stop_duration": _NO_VOLUMES,
-    "tags": _NO_RENTING,
     "utilization_policy": "Moorage does not measure the use of GPUs",
 }
 REFUSED_BY_TYPE = {
     "task": REFUSED_IN_RUNS,
     "dev-environment": {**REFUSED_IN_RUNS, "version": "the editor installs its own server when it connects"},
-    "fleet": {
-        key: _NO_RENTING
-        for key in (*Renting.model_fields, "nodes", "resources")
-        if not is_dropped(Fleet.model_fields[key])
-    },
+    "fleet": {"backend_options": _NO_RENTING},
+    "volume": dict.fromkeys(KUBERNETES_KEYS, "Moorage has no volumes on Kubernetes"),
 }
 REFUSED_IN_SETTINGS = {
     "default_permissions": "Moorage has one user",
@@ -45,6 +38,11 @@ REFUSED_IN_BACKENDS = {
     for key, field in Backend.model_fields.items()
     if key not in ("type", "regions") and not is_dropped(field)
 }
+REFUSED_WHERE_RENTING = {
+    key: reason
+    for key, reason in REFUSED_IN_BACKENDS.items()
+    if key not in {"creds", "tags"}.union(*(OWN_KEYS[name] for name in RENTING))
+}
 
 
 def refusals_of(model: Model) -> Refusals:
@@ -52,6 +50,10 @@ def refusals_of(model: Model) -> Refusals:
     kind = getattr(model, "type", None)
     if isinstance(model, Settings):
         yield from _refusals_of_settings(model)
+    elif isinstance(model, Backend):
+        yield from _refusals_of_backend(model)
+    elif isinstance(model, Volume) and model.backend not in (able := (*RENTING, *OWN_HOSTS)):
+        yield ("backend",), f"cannot be `{model.backend}`. Moorage has volumes on {', '.join(able)}"
     elif kind and kind not in REFUSED_BY_TYPE:
         yield ("type",), type_refusal(kind)
     else:
@@ -62,9 +64,6 @@ def refusals_of(model: Model) -> Refusals:
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: {advice}"
             elif ".replicas[" in use.variable:
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: a task has `nodes`, not `replicas`"
-        for index, mount in enumerate(getattr(model, "volumes", ())):
-            if mount.name:
-                yield ("volumes", index), f"is refused: {_NO_VOLUMES}. Mount a host's folder, as in `/data:/data`"
 
 
 def type_refusal(kind: str) -> str:
@@ -77,15 +76,18 @@ def _refusals_of_settings(settings: Settings) -> Refusals:
         if project.name != ONLY_PROJECT or index:
             yield ("projects", index, "name"), f"is refused: Moorage has one project, `{ONLY_PROJECT}`"
         for number, backend in enumerate(project.backends):
-            path = ("projects", index, "backends", number)
-            if backend.type == LOCAL:
-                yield (*path, "type"), "is refused: the server's own machine needs no entry"
-            for key_path, phrase in _refused_keys(backend, REFUSED_IN_BACKENDS, path):
-                yield from (
-                    (((*path, key), phrase) for key in backend.other)
-                    if key_path[-1] == "other"
-                    else [(key_path, phrase)]
-                )
+            place = ("projects", index, "backends", number)
+            yield from (((*place, *path), phrase) for path, phrase in _refusals_of_backend(backend))
+
+
+def _refusals_of_backend(backend: Backend) -> Refusals:
+    if backend.type in OWN_HOSTS:
+        yield ("type",), "is refused: your own machines need no entry"
+    elif backend.type in RENTING:
+        yield from backend_problems(backend)
+    else:
+        for path, phrase in _refused_keys(backend, REFUSED_IN_BACKENDS, ()):
+            yield from (((key,), phrase) for key in backend.other) if path == ("other",) else [(path, phrase)]
 
 
 def _refused_keys(model: Model, reasons: dict[str, str], path: KeyPath) -> Refusals:

@@ -6,14 +6,17 @@ from datetime import timedelta
 from pathlib import Path
 
 from moorage.api.instances.v1 import spec_pb2
-from moorage.config.infrastructure import Fleet, JumpHost, SshConfig, SshHost
+from moorage.config.infrastructure import Fleet, JumpHost, Nodes, SshConfig, SshHost
 from moorage.config.interpolation import fill
 from moorage.config.problems import KeyPath, key_path, quoted
+from moorage.config.to_spec import VENUE_KEYS, limit_message, resources_message, seconds, venue_message
 from moorage.wire.fleet_rules import violations_of_fleet
 
 Problems = Iterator[tuple[KeyPath, str]]
 Login = SshConfig | SshHost | JumpHost
 
+_RENTING_KEYS = (*sorted(VENUE_KEYS), "resources", "idle_duration", "tags", "retry")
+DEFAULT_RETRY = 3600
 _RUNTIMES = {
     "auto": spec_pb2.RUNTIME_POLICY_UNSPECIFIED,
     "process": spec_pb2.RUNTIME_POLICY_PROCESS,
@@ -30,6 +33,14 @@ def fleet_problems(fleet: Fleet) -> Problems:
     """The server's own rules, so that they come with a line."""
     for field, phrase in violations_of_fleet(_spec(fleet, {}, lambda login: "")):
         yield _key_of(fleet, key_path(field)), phrase
+    for key in _RENTING_KEYS if fleet.nodes is None else ():
+        if getattr(fleet, key) != Fleet.model_fields[key].default:
+            yield (
+                (key,),
+                "is for rented machines. " + ("Remove it" if fleet.ssh_config else "Add `nodes`, as in `0..2`"),
+            )
+    if fleet.retry and "no-capacity" not in (fleet.retry.on_events or ["no-capacity"]):
+        yield ("retry", "on_events"), "must have `no-capacity`, which is all that a fleet retries"
     for index, host in enumerate(fleet.ssh_config.hosts if fleet.ssh_config else ()):
         if not (_has_key(host) or _has_key(fleet.ssh_config)):
             yield ("ssh_config", "hosts", index), "needs `identity_file`, there or in `ssh_config`"
@@ -60,6 +71,9 @@ def _spec(fleet: Fleet, variables: Mapping[str, str], key_of: Callable[[Login], 
     )
     if fleet.silence_limit is not None:
         spec.silence_limit.FromTimedelta(timedelta(seconds=fleet.silence_limit))
+    if fleet.nodes is not None:
+        spec.renting.SetInParent()
+        spec.renting.MergeFrom(_renting(fleet, fleet.nodes))
     if shared := fleet.ssh_config:
         spec.network = shared.network or ""
         for host in shared.hosts:
@@ -71,6 +85,17 @@ def _spec(fleet: Fleet, variables: Mapping[str, str], key_of: Callable[[Login], 
                 entry.jump.hostname, entry.jump.port, entry.jump.user = jump.hostname, jump.port, jump.user
                 entry.jump.private_key = key_of(jump)
     return spec
+
+
+def _renting(fleet: Fleet, nodes: Nodes) -> spec_pb2.Renting:
+    return spec_pb2.Renting(
+        **nodes.model_dump(),
+        resources=resources_message(fleet.resources) if fleet.resources else None,
+        venue=venue_message(fleet),
+        idle_duration=limit_message(fleet.idle_duration),
+        tags=fleet.tags,
+        retry_duration=seconds(fleet.retry.duration or DEFAULT_RETRY) if fleet.retry else None,
+    )
 
 
 def _blocks(blocks: int | str) -> int:
@@ -117,6 +142,8 @@ def _key_of(fleet: Fleet, field: KeyPath) -> KeyPath:
             return "ssh_config", "user"
         case ("hosts" | "network", *_):
             return "ssh_config", *(part for part in field if part != "login")
-        case ("rules", *rest):
+        case ("renting",):
+            return ("nodes",)
+        case ("renting", "venue", *rest) | ("rules" | "renting", *rest):
             return tuple(rest)
     return field

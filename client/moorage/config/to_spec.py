@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.api.common.v1 import resources_pb2
+from moorage.api.common.v1.limit_pb2 import Limit
 from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1 import spec_pb2
 from moorage.config.interpolation import fill
@@ -16,7 +17,7 @@ from moorage.wire.times import duration
 
 _SAME_NAME = {
     "name", "image", "python", "nvcc", "shell", "working_dir", "entrypoint", "user", "privileged", "priority",
-    "stop_signal", "ports", "docker",
+    "stop_signal", "ports", "docker", "tags",
 }  # fmt: skip
 _STARTUP_ORDERS = {
     "any": spec_pb2.STARTUP_ORDER_UNSPECIFIED,
@@ -34,8 +35,8 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         env={name: fill(value, value_of) for name, value in run.env.items() if value is not None},
         secret_env={name: value_of(f"env.{name}") for name, value in run.env.items() if value is None},
         resources=resources_message(run.resources),
-        max_duration=_seconds(run.max_duration or None),
-        stop_grace=_seconds(run.stop_grace),
+        max_duration=seconds(run.max_duration or None),
+        stop_grace=seconds(run.stop_grace),
         venue=venue_message(run),
         fleets=[f"{fleet.project}/{fleet.name}" if fleet.project else fleet.name for fleet in run.fleets],
         reuse_only=run.creation_policy == "reuse",
@@ -44,13 +45,20 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         mounts=[
             spec_pb2.HostMount(**mount.model_dump(exclude={"name"})) for mount in run.volumes if mount.instance_path
         ],
+        volumes=[
+            spec_pb2.VolumeMount(names=mount.name, path=mount.path, read_only=mount.read_only)
+            for mount in run.volumes
+            if mount.name
+        ],
+        idle_duration=limit_message(run.idle_duration),
+        stop_duration=limit_message(run.stop_duration),
     )
     if isinstance(run, Task):
         _add_nodes(spec, run, value_of)
     elif isinstance(run, DevEnvironment):
         spec.commands.extend((*run.setup, *run.init))
         spec.dev_environment.CopyFrom(
-            spec_pb2.DevEnvironment(ide=run.ide or "", inactivity_duration=_seconds(run.inactivity_duration or None))
+            spec_pb2.DevEnvironment(ide=run.ide or "", inactivity_duration=seconds(run.inactivity_duration or None))
         )
     if auth := run.registry_auth:
         spec.registry_auth.username, spec.registry_auth.password = (
@@ -61,7 +69,7 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         events = (f"RETRY_EVENT_{event.upper().replace('-', '_')}" for event in run.retry.on_events or ())
         spec.retry.SetInParent()
         spec.retry.MergeFrom(
-            spec_pb2.Retry(on_events=map(spec_pb2.RetryEvent.Value, events), duration=_seconds(run.retry.duration))
+            spec_pb2.Retry(on_events=map(spec_pb2.RetryEvent.Value, events), duration=seconds(run.retry.duration))
         )
     for choice in run.instances or ():
         spec.instances.add(
@@ -94,6 +102,10 @@ def venue_message(keys: Renting) -> Venue:
     return Venue(**keys.model_dump(include=VENUE_KEYS - {"spot_policy"}), spot_policy=SpotPolicy.Value(policy))
 
 
+def limit_message(value: float | str | None) -> Limit | None:
+    return None if value is None else Limit(off=True) if value == "off" else Limit(duration=seconds(value))
+
+
 def resources_message(resources: Resources) -> resources_pb2.Resources:
     fields: dict[str, Any] = resources.model_dump(exclude_none=True)
     if resources.disk:
@@ -109,5 +121,5 @@ def _local(folder: Path, path: str) -> str:
     return path if path.startswith("~") else str(folder / path)
 
 
-def _seconds(value: float | str | None) -> Any:
+def seconds(value: float | str | None) -> Any:
     return duration(timedelta(seconds=value)) if isinstance(value, int | float) else None

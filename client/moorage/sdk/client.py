@@ -23,10 +23,13 @@ from moorage.api.offers.v1 import offers_pb2
 from moorage.api.offers.v1.offers_pb2_grpc import OfferServiceStub
 from moorage.api.proxy.v1.tunnels_pb2 import OpenTunnelRequest, Target
 from moorage.errors import InvalidArgument
+from moorage.sdk.backends import Backends
 from moorage.sdk.connection import Connection, new_id
 from moorage.sdk.fleets import Fleets
 from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
 from moorage.sdk.tunnels import Tunnel
+from moorage.sdk.volumes import Volumes
+from moorage.wire.messages import copy_of
 from moorage.wire.times import duration, timestamp
 
 log = logging.getLogger(__name__)
@@ -60,6 +63,8 @@ class Client:
         self._connection = Connection(self.profile, notify)
         self._runs = RunServiceStub(self._connection.channel)
         self.fleets = Fleets(self._connection, self.project)
+        self.volumes = Volumes(self._connection, self.project)
+        self.backends = Backends(self._connection, self.project)
 
     def __enter__(self) -> Self:
         return self
@@ -77,8 +82,7 @@ class Client:
 
     def upload(self, spec: RunSpec, progress: Notify = lambda _: None) -> RunSpec:
         """Sends the spec's `files` and `repos`, and returns a spec that names the uploads. `apply` does this too."""
-        filled = RunSpec()
-        filled.CopyFrom(spec)
+        filled = copy_of(spec)
         if not all(file.upload for file in spec.files) or not all(repo.upload for repo in spec.repos):
             from moorage.sdk.uploads import Uploader  # most commands need none of its imports
 
@@ -93,7 +97,7 @@ class Client:
             first, *more = load(spec, warn=self._notify)
             if more or not isinstance(first, RunSpec):
                 raise InvalidArgument(
-                    f"{spec} holds several runs, or a fleet. Apply each of `moorage.config.loading.load(path)`."
+                    f"{spec} holds more than one run. Apply each of `moorage.config.loading.load(path)`."
                 )
             spec = first
         request = pb.ApplyRunRequest(
@@ -233,8 +237,7 @@ def _sendable(spec: RunSpec) -> RunSpec:
         return spec
     from moorage.sdk.git import without_credentials
 
-    copy = RunSpec()
-    copy.CopyFrom(spec)
+    copy = copy_of(spec)
     for repo in copy.repos:
         repo.url = without_credentials(repo.url)
     return copy

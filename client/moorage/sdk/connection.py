@@ -19,6 +19,8 @@ T = TypeVar("T")
 FIRST_CONTACT_PATIENCE = 5.0
 CALL_PATIENCE = 60.0
 QUIET_FOR = 2.0
+# For one that waits for a cloud. The server gives up after a minute.
+SLOW_CALL = 65.0
 
 
 class Connection:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
 from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.fleets_pb2_grpc import FleetServiceStub
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
-from moorage.sdk.connection import Connection, new_id
+from moorage.sdk.connection import SLOW_CALL, Connection, new_id
 
 
 class Fleets:
@@ -32,9 +33,9 @@ class Fleets:
         request = pb.GetInstanceRequest(project=self._project, name=name)
         return self._connection.call(lambda: self._stub.GetInstance(request))
 
-    def plan(self, spec: FleetSpec) -> pb.FleetPlan:
-        request = pb.PlanFleetRequest(project=self._project, spec=spec)
-        return self._connection.call(lambda: self._stub.PlanFleet(request))
+    def plan(self, spec: FleetSpec, *, max_offers: int = 0) -> pb.FleetPlan:
+        request = pb.PlanFleetRequest(project=self._project, spec=spec, max_offers=max_offers)
+        return self._connection.call(lambda: self._stub.PlanFleet(request, timeout=SLOW_CALL))
 
     def apply(self, spec: FleetSpec) -> pb.Fleet:
         request = pb.ApplyFleetRequest(**self._change(), spec=spec)
@@ -60,6 +61,10 @@ class Fleets:
     def invite(self, name: str) -> pb.Invitation:
         request = pb.CreateInvitationRequest(**self._change(), name=name)
         return self._connection.call(lambda: self._stub.CreateInvitation(request))
+
+    def sweep(self, *, dry_run: bool = False) -> SweepResponse:
+        request = SweepRequest(project=self._project, dry_run=dry_run)
+        return self._connection.call(lambda: self._stub.SweepMachines(request, timeout=SLOW_CALL))
 
     def _change(self) -> dict[str, Any]:
         return {"project": self._project, "request_id": new_id()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 LOCAL = "local"
 REMOTE = "remote"
+OWN_HOSTS = (LOCAL, REMOTE)
 # fmt: off
 BACKENDS = (
     "amddevcloud", "aws", "azure", "cloudrift", "crusoe", "cudo", "daytona", "digitalocean", "dstack", "gcp",

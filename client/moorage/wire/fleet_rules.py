@@ -8,7 +8,8 @@ import re
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, RuntimePolicy, SshHost, SshLogin
 from moorage.errors import Violation
 from moorage.wire.backends import LOCAL
-from moorage.wire.spec_rules import ACCOUNT, NAME, NAME_RULE, Problems, variable_problems
+from moorage.wire.renting import tag_problem
+from moorage.wire.spec_rules import ACCOUNT, NAME, NAME_RULE, Problems, variable_problems, violations_of_search
 
 SSH_PORT = 22
 MAX_HOSTS = 1000
@@ -29,7 +30,7 @@ def address_of(login: SshLogin) -> str:
 def violations_of_fleet(spec: FleetSpec) -> list[Violation]:
     if len(spec.hosts) > MAX_HOSTS:
         return [Violation("hosts", f"may have at most {MAX_HOSTS:,} entries")]
-    return [Violation(*problem) for problem in (*_fleet(spec), *_hosts(spec))]
+    return [Violation(*problem) for problem in (*_fleet(spec), *_hosts(spec), *_renting(spec))]
 
 
 def _fleet(spec: FleetSpec) -> Problems:
@@ -52,6 +53,26 @@ def _fleet(spec: FleetSpec) -> Problems:
     for member, account in spec.rules.users.items():
         if not ACCOUNT.fullmatch(account):
             yield f"rules.users.{member[:60]}", "must be an account's name, `UID` or `UID:GID`"
+
+
+def _renting(spec: FleetSpec) -> Problems:
+    if not spec.HasField("renting"):
+        return
+    renting = spec.renting
+    if spec.hosts or spec.network:
+        yield "renting", "cannot be set together with hosts of your own. Make two fleets"
+    if (
+        not 0
+        <= renting.min
+        <= (renting.target or renting.min)
+        <= (renting.max if renting.HasField("max") else MAX_HOSTS)
+        <= MAX_HOSTS
+    ):
+        yield "renting", f"must have `min`, `target` and `max` in rising order, up to {MAX_HOSTS:,}"
+    if problem := tag_problem(renting.tags):
+        yield "renting.tags", problem
+    for field, phrase in violations_of_search(renting.resources, renting.venue):
+        yield f"renting.{field}", phrase
 
 
 def _hosts(spec: FleetSpec) -> Problems:

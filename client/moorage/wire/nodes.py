@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 
 ADDRESS = re.compile(r"\$\{\{ *groups\[([0-9]{1,9})]\.nodes\[([0-9]{1,9})]\.IP_ADDRESS *}}")
+RANK = re.compile(r"\$\{\{ *dstack\.(?:node_rank|job_num) *}}")
 
 
 def groups_of(spec: RunSpec) -> list[NodeGroup]:
@@ -30,3 +32,10 @@ def group_of(spec: RunSpec, rank: int) -> NodeGroup:
 def rank_of(spec: RunSpec, group: int, node: int) -> int | None:
     sizes = [size_of(each) for each in spec.groups] or [node_count(spec)]
     return sum(sizes[:group]) + node if group < len(sizes) and node < sizes[group] else None
+
+
+def volume_names(spec: RunSpec) -> Iterator[tuple[int, int, list[str]]]:
+    """For each node and each of its mounts: the rank, the mount's index, and the volumes of which it needs one."""
+    for rank in range(node_count(spec) if spec.volumes else 0):
+        for index, mount in enumerate(spec.volumes):
+            yield rank, index, [RANK.sub(str(rank), name) for name in mount.names]

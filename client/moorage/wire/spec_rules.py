@@ -13,7 +13,8 @@ from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1.spec_pb2 import Port, RetryEvent, RunSpec, StartupOrder
 from moorage.errors import Violation
 from moorage.wire.backends import BACKENDS, backend_named
-from moorage.wire.nodes import ADDRESS, node_count, rank_of
+from moorage.wire.nodes import ADDRESS, RANK, node_count, rank_of
+from moorage.wire.renting import tag_problem
 
 NAME = re.compile(r"[a-z][a-z0-9-]{1,40}")
 NAME_RULE = "must be 2 to 41 lower-case letters, digits and dashes, and start with a letter"
@@ -31,6 +32,8 @@ MAX_FILES = 1000
 MAX_NODES = 1000
 MAX_GROUPS = 100
 MAX_MOUNTS = 100
+MAX_VOLUMES = 10
+MAX_ALTERNATIVES = 20
 MAX_CHOICES = 1000
 MAX_PATH = 1024
 # Linux takes no argument or variable above 128 KiB, and the commands become one argument.
@@ -46,7 +49,18 @@ Problems = Iterator[tuple[str, str]]
 def violations_of(spec: RunSpec) -> list[Violation]:
     if spec.ByteSize() > MAX_SPEC_SIZE:
         return [Violation("", "is over the limit of 1 MiB. Send large values with `files`")]
-    checks = (_commands, _image, _environment, _timing, _deliveries, _selectors, _nodes, _mounts, _dev_environment)
+    checks = (
+        _commands,
+        _image,
+        _environment,
+        _timing,
+        _deliveries,
+        _selectors,
+        _nodes,
+        _mounts,
+        _volumes,
+        _dev_environment,
+    )
     problems = [problem for check in checks for problem in check(spec)] + list(_ports(spec.ports))
     return [Violation(*problem) for problem in (*problems, *_resources(spec.resources), *_venue(spec.venue))]
 
@@ -108,11 +122,31 @@ def _mounts(spec: RunSpec) -> Problems:
         return
     for index, mount in enumerate(spec.mounts):
         for key in ("instance_path", "path"):
-            path = getattr(mount, key)
-            if not path.startswith("/") or ":" in path or ".." in path.split("/") or len(path) > MAX_PATH:
-                yield f"mounts[{index}].{key}", "must be an absolute path without `..` and `:`"
+            yield from _mount_path(f"mounts[{index}].{key}", getattr(mount, key))
         if mount.path == "/" or mount.path in [earlier.path for earlier in spec.mounts[:index]]:
             yield f"mounts[{index}].path", "cannot be `/`, or the path of another mount"
+
+
+def _volumes(spec: RunSpec) -> Problems:
+    if len(spec.volumes) > MAX_VOLUMES:
+        yield "volumes", f"may name at most {MAX_VOLUMES} volumes"
+        return
+    for index, mount in enumerate(spec.volumes):
+        field, earlier = f"volumes[{index}]", spec.volumes[:index]
+        yield from _mount_path(f"{field}.path", mount.path)
+        if mount.path in ["/", *(other.path for other in earlier), *(other.path for other in spec.mounts)]:
+            yield f"{field}.path", "cannot be `/`, or the path of another mount"
+        if not 0 < len(mount.names) <= MAX_ALTERNATIVES:
+            yield f"{field}.names", f"must have 1 to {MAX_ALTERNATIVES} names"
+        elif set(mount.names) & {name for other in earlier for name in other.names}:
+            yield f"{field}.names", "names a volume that another mount has"
+        elif node_count(spec) > 1 and not all(map(RANK.search, mount.names)):
+            yield f"{field}.names", "needs a volume for each node, as in `data-${{ dstack.node_rank }}`"
+
+
+def _mount_path(field: str, path: str) -> Problems:
+    if not path.startswith("/") or ":" in path or ".." in path.split("/") or len(path) > MAX_PATH:
+        yield field, "must be an absolute path without `..` and `:`"
 
 
 def _dev_environment(spec: RunSpec) -> Problems:
@@ -203,6 +237,8 @@ def _ports(ports: Sequence[Port]) -> Problems:
 
 
 def _selectors(spec: RunSpec) -> Problems:
+    if problem := tag_problem(spec.tags):
+        yield "tags", problem
     for index, selector in enumerate(spec.instances):
         if not (selector.name or selector.hostname):
             yield f"instances[{index}]", "needs `name` or `hostname`"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -23,6 +23,8 @@ class Preparation:
     launch: Launch
     folder: AttemptFolder
     uploads: Mapping[str, Path]
+    volumes: Sequence[Path]
+    """Where the host has each of the spec's."""
     grant: Grant
     say: Callable[[str], None]
     """Tells the user what the attempt waits for."""

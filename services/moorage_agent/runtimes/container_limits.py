@@ -21,6 +21,8 @@ def host_config(client: docker.APIClient, job: Preparation, groups: Sequence[int
     fabric = [str(device) for device in INFINIBAND.glob("*") if device.is_char_device()]
     # NCCL registers its buffers with the network card, which locks them.
     locks_memory = bool(fabric or share.gpu_ids or job.launch.ssh_seed) and _may_raise_limits()
+    binds = [(mount.instance_path, mount.path, mount.read_only) for mount in spec.mounts]
+    binds += [(str(source), each.path, each.read_only) for source, each in zip(job.volumes, spec.volumes, strict=True)]
     return client.create_host_config(
         init=True,
         network_mode="host",
@@ -33,7 +35,7 @@ def host_config(client: docker.APIClient, job: Preparation, groups: Sequence[int
         devices=[*grant.devices, *fabric],
         group_add=[*groups, *grant.groups],
         ulimits=[docker.types.Ulimit(name="memlock", soft=UNLIMITED, hard=UNLIMITED)] if locks_memory else None,
-        binds=[f"{mount.instance_path}:{mount.path}:{'ro' if mount.read_only else 'rw'}" for mount in spec.mounts],
+        binds=[f"{source}:{path}:{'ro' if read_only else 'rw'}" for source, path, read_only in binds],
         log_config=docker.types.LogConfig(type="none"),  # the supervisor keeps the output
     )
 

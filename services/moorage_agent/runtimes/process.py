@@ -65,6 +65,8 @@ class ProcessRuntime:
             destination = resolve(working_dir, delivery.path)
             with archives.opened(job.uploads[delivery.upload], destination) as archive:
                 archives.unpack(archive, on_host(root, destination), root)
+        for source, volume in zip(job.volumes, spec.volumes, strict=True):
+            _link(source, root, volume.path)
         self._pythons.make_environment(root / "venv", interpreter)
         cwd = on_host(root, working_dir)
         if in_job_folder(working_dir):
@@ -113,6 +115,22 @@ def on_host(root: Path, path: str) -> Path:
         if is_under(path, prefix):
             return root / name / path[len(prefix) + 1 :]
     return Path(path)
+
+
+def _link(source: Path, root: Path, path: str) -> None:
+    """After the deliveries, so that none is unpacked through it."""
+    link = on_host(root, path)
+    try:
+        if not link.parent.resolve().is_relative_to(root.resolve()):
+            raise FileExistsError
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            link.rmdir()
+        link.symlink_to(source)
+    except OSError:
+        raise StartFailure(
+            f"A volume cannot be at `{path}`, where the job has files. Name an `image`", "volume_error"
+        ) from None
 
 
 def _hand_over(root: Path, account: HostAccount) -> None:

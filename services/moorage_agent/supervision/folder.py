@@ -14,6 +14,11 @@ from moorage_agent.supervision.records import Order, Status
 STOP = b"s"
 KILL = b"k"
 IDLE = b"i"
+INTERRUPT = b"t"
+STOPPED_BECAUSE = {
+    IDLE: ("inactivity_duration_exceeded", "Stopped, since nobody was connected for its `inactivity_duration`"),
+    INTERRUPT: ("interrupted_by_no_capacity", "Stopped, since its provider is taking its spot machine back"),
+}
 # The status is written in place, into room taken at the start, so that a full disk cannot lose a result.
 STATUS_SIZE = 8192
 MAX_MESSAGE = 500

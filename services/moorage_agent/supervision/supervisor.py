@@ -16,7 +16,7 @@ from signal import SIGKILL, SIGTERM, Signals
 
 from moorage.threads import in_thread
 from moorage.units import format_duration
-from moorage_agent.supervision.folder import IDLE, KILL, AttemptFolder, Pipes, ring
+from moorage_agent.supervision.folder import KILL, STOPPED_BECAUSE, AttemptFolder, Pipes, ring
 from moorage_agent.supervision.job import Exit, Job, StartFailure
 from moorage_agent.supervision.records import Order, Status
 from moorage_agent.supervision.spool import SpoolWriter
@@ -44,7 +44,8 @@ class Supervisor:
         self._status = Status(cwd=order.cwd)
         self._events: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
         self._exit = Exit(0, out_of_memory=False)
-        self._stopped = self._timed_out = self._idle = False
+        self._stopped = self._timed_out = False
+        self._first_command = b""
         self._exited_at = math.inf
         self._wrote_at = 0.0
 
@@ -101,10 +102,8 @@ class Supervisor:
         if self._timed_out:
             limit = format_duration(timedelta(seconds=self._order.max_duration or 0))
             return "max_duration_exceeded", f"Stopped after its `max_duration` of {limit}"
-        if self._stopped and self._idle:
-            return "inactivity_duration_exceeded", "Stopped, since nobody was connected for its `inactivity_duration`"
         if self._stopped:
-            return "unspecified", "Stopped"
+            return STOPPED_BECAUSE.get(self._first_command, ("unspecified", "Stopped"))
         if self._exit.out_of_memory:
             return "out_of_memory", "Killed for running out of memory"
         reason = "container_exited_with_error" if self._exit.code else "done_by_runner"
@@ -127,7 +126,7 @@ class Supervisor:
 
     def _listen(self) -> None:
         while command := os.read(self._pipes.control, 1):
-            self._idle |= command == IDLE and not self._stopped
+            self._first_command = self._first_command or command
             self._events.put(Event.KILL if command == KILL else Event.STOP)
 
     def _in_thread(self, work: Callable[[], None]) -> threading.Thread:

@@ -1,10 +1,11 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from google.api.httpbody_pb2 import HttpBody
+
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
 from moorage.api.instances.v1 import agent_pb2 as pb
-from moorage.api.instances.v1 import fleets_pb2
 from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.errors import InvalidArgument, NotFound, Violation
 from moorage.wire.fleet_rules import HOSTNAME
@@ -13,9 +14,10 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.receipts import once
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_instances import bundles, invitations, membership, removal, store, views
+from moorage_instances import bundles, heartbeats, invitations, membership, removal, store, views
 from moorage_instances.bundles import Bundles, Platform
 from moorage_instances.policy import Policy
+from moorage_instances.renting import orders
 from moorage_instances.tables import Instance
 
 
@@ -38,9 +40,10 @@ class AgentApi:
                 removal.start(tx, instance, force=True)
                 removal.finish(tx, instance, "Cleaned and removed")
                 return pb.HeartbeatResponse(retire=True)
-            store.record_heartbeat(tx, instance, request)
+            heartbeats.record(tx, instance, request)
             return pb.HeartbeatResponse(
-                env=store.env_of(instance.fleet, self._vault), retire=removal.may_retire(instance)
+                env=store.env_of(instance.fleet, self._vault),
+                retire=removal.may_retire(instance) and not instance.machine,
             )
 
         reply = await self._db.write(write)
@@ -49,27 +52,31 @@ class AgentApi:
             reply.release = bundles.release()
         return reply
 
-    async def download_bundle(
-        self, request: pb.DownloadBundleRequest, caller: Caller
-    ) -> AsyncIterator[pb.DownloadBundleResponse]:
+    async def download_bundle(self, request: pb.DownloadBundleRequest, caller: Caller) -> AsyncIterator[HttpBody]:
         bundle = await self._bundles.for_host(Platform(request.machine, request.python, request.glibc))
         pieces = bundle.pieces()
         while data := await asyncio.to_thread(next, pieces, b""):
-            yield pb.DownloadBundleResponse(data=data)
+            yield HttpBody(content_type="application/gzip", data=data)
 
     async def join_fleet(self, request: pb.JoinFleetRequest, caller: None) -> pb.JoinFleetResponse:
         if not HOSTNAME.fullmatch(request.hostname):
             raise InvalidArgument.of(Violation("hostname", "must be a host name"))
 
-        def write(tx: Transaction) -> fleets_pb2.Instance:
+        def write(tx: Transaction) -> pb.JoinFleetResponse:
             invitation = invitations.find(tx, request.secret)
 
             def join() -> str:
-                return membership.admit(tx, invitations.spend(tx, invitation), request.hostname).id
+                fleet = invitations.spend(tx, invitation)
+                if rented := tx.session.get(Instance, invitation.id):
+                    rented.rented.joined = True
+                    orders.note_phase(tx, rented, "Fetching its agent")
+                return (rented or membership.admit(tx, fleet, request.hostname)).id
 
-            instance_id = once(tx, self._vault, invitation.id, request, join)
-            return views.instance_message(tx.session.get_one(Instance, instance_id))
+            instance = tx.session.get_one(Instance, once(tx, self._vault, invitation.id, request, join))
+            env = store.env_of(instance.fleet, self._vault)
+            return pb.JoinFleetResponse(instance=views.instance_message(instance), env=env)
 
-        instance = await self._db.write(write)
-        token = await self._accounts.IssueAgentToken(IssueAgentTokenRequest(instance_id=instance.id))
-        return pb.JoinFleetResponse(instance=instance, agent_token=token.value)
+        reply = await self._db.write(write)
+        token = await self._accounts.IssueAgentToken(IssueAgentTokenRequest(instance_id=reply.instance.id))
+        reply.agent_token = token.value
+        return reply

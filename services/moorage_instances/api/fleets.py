@@ -1,11 +1,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
 from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, SshHost
-from moorage.api.instances.v1.states_pb2 import Contact
+from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
 from moorage.units import format_duration
 from moorage.wire.backends import LOCAL
@@ -18,12 +20,19 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_instances import invitations, membership, removal, store, views
 from moorage_instances.policy import Policy
+from moorage_instances.renting import room, upkeep
+from moorage_instances.renting.quotes import Quoter
+from moorage_instances.renting.sweep import MachineSweep
 from moorage_instances.ssh import host_keys
-from moorage_instances.tables import Fleet, Instance, Invitation
+from moorage_instances.tables import Fleet, Instance, Invitation, Order
+
+MAX_ORDERS = 100
 
 
 class FleetApi:
-    def __init__(self, chassis: Chassis, policy: Policy) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, quoter: Quoter, sweep: MachineSweep) -> None:
+        self._quoter = quoter
+        self._sweep = sweep
         self._db = chassis.db
         self._vault = chassis.vault
         self._policy = policy
@@ -52,9 +61,16 @@ class FleetApi:
                 added=[host.login.hostname for host in changes.added],
                 kept=[views.instance_message(instance) for instance, _ in changes.kept],
                 removed=map(views.instance_message, changes.removed),
+                to_rent=max(0, max(renting.min, renting.target) - len(changes.kept)),
             )
 
-        return await self._db.read(read)
+        renting = request.spec.renting
+        if request.max_offers < 0:
+            raise InvalidArgument.of(Violation("max_offers", "must not be negative"))
+        plan = await self._db.read(read)
+        if request.max_offers and request.spec.HasField("renting"):
+            plan.offers.CopyFrom(await self._quoter.offers_for_fleet(request.project, request.spec, request.max_offers))
+        return plan
 
     async def apply_fleet(self, request: pb.ApplyFleetRequest, caller: Caller) -> pb.Fleet:
         self._check(request.spec)
@@ -117,6 +133,9 @@ class FleetApi:
 
         return await self._db.write(write, actor=caller.name)
 
+    async def sweep_machines(self, request: SweepRequest, caller: Caller) -> SweepResponse:
+        return await self._sweep.once(request)
+
     async def _change_fleet(self, request: Any, caller: Caller, change: Callable[[Transaction], Fleet]) -> pb.Fleet:
         def write(tx: Transaction) -> pb.Fleet:
             return _fleet(tx.session, request.project, once(tx, self._vault, caller.id, request, lambda: change(tx).id))
@@ -165,7 +184,14 @@ class FleetApi:
 
 def _fleet(session: Session, project: str, name_or_id: str) -> pb.Fleet:
     fleet = store.find_fleet(session, project, name_or_id)
-    return views.fleet_message(fleet, store.members_of(session, fleet))
+    message = views.fleet_message(fleet, store.members_of(session, fleet))
+    if fleet.grows and fleet.status == FleetStatus.active:
+        own = select(Order).where(Order.fleet_id == fleet.id, Order.sequence >= fleet.revision, Order.for_fleet)
+        orders = session.scalars(own.order_by(Order.sequence.desc(), Order.id).limit(MAX_ORDERS)).all()
+        message.orders.extend(map(views.order_message, reversed(orders)))
+        is_short = upkeep.shortfall(fleet, room.census_of(session, fleet)) and not fleet.failures
+        message.filling = bool(is_short) or not all(order.released for order in orders)
+    return message
 
 
 def _not_local(fleet: Fleet) -> Fleet:

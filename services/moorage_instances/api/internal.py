@@ -1,21 +1,24 @@
 from collections.abc import AsyncIterator, Iterable
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
-from moorage.api.instances.v1 import fleets_pb2
+from moorage.api.instances.v1 import fleets_pb2, renting_pb2
 from moorage.api.instances.v1 import internal_pb2 as pb
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_instances import allocations, membership, store, topics, views
-from moorage_instances.tables import Instance
+from moorage_instances.renting.quotes import Quoter
+from moorage_instances.tables import Instance, Order
 
 
 class InternalApi:
-    def __init__(self, chassis: Chassis) -> None:
+    def __init__(self, chassis: Chassis, quoter: Quoter) -> None:
+        self._quoter = quoter
         self._db = chassis.db
         self._vault = chassis.vault
         self._accounts = AccountsInternalServiceStub(chassis.peer("accounts"))
@@ -32,6 +35,26 @@ class InternalApi:
     async def apply_plan(self, request: pb.ApplyPlanRequest, caller: Caller) -> pb.ApplyPlanResponse:
         changed = await self._db.write(lambda tx: self._messages(allocations.apply_plan(tx, request)))
         return pb.ApplyPlanResponse(instances=changed)
+
+    async def find_instance(self, request: pb.FindInstanceRequest, caller: Caller) -> fleets_pb2.Instance:
+        return await self._db.read(lambda session: views.instance_message(session.get_one(Instance, request.id)))
+
+    async def watch_orders(
+        self, request: pb.WatchOrdersRequest, caller: Caller
+    ) -> AsyncIterator[pb.WatchOrdersResponse]:
+        def read(session: Session, after: int | None) -> list[renting_pb2.Order]:
+            query = select(Order).where(~Order.for_fleet, Order.revision > after if after else ~Order.released)
+            return [views.order_message(order) for order in session.scalars(query)]
+
+        async for items, position in watch(self._db, topics.ORDERS, request.cursor, read):
+            yield pb.WatchOrdersResponse(items=items, position=position)
+
+    async def quote_order(self, request: pb.QuoteOrderRequest, caller: Caller) -> pb.Quote:
+        choices = await self._quoter.choices(request.spec, request.max_offers)
+        if not choices.possible:
+            return pb.Quote(offers=choices.empty, refusal=choices.refusal)
+        best = choices.possible[0]
+        return pb.Quote(fleet=best.fleet.name if best.fleet else "", offers=best.offers)
 
     async def ensure_local_instance(
         self, request: pb.EnsureLocalInstanceRequest, caller: Caller

@@ -1,9 +1,10 @@
-"""Keeps a link to each SSH host, on the leader."""
+"""Keeps a link to each SSH host, and to each rented machine that may need one, on the leader."""
 
 import asyncio
 import logging
 from typing import TYPE_CHECKING
 
+from sqlalchemy import or_
 from sqlalchemy.orm import Session
 
 from moorage_chassis.leader import Term
@@ -11,7 +12,7 @@ from moorage_chassis.service import Chassis
 from moorage_instances import store, topics
 from moorage_instances.bundles import Bundles
 from moorage_instances.policy import Policy
-from moorage_instances.tables import Instance
+from moorage_instances.tables import Instance, Machine, Phase
 
 if TYPE_CHECKING:
     from moorage_instances.ssh.link import Link
@@ -46,13 +47,15 @@ class Links:
             self._running.pop(key)[1].cancel()
         for key, instance in wanted.items():
             if key not in self._running:
-                from moorage_instances.ssh import link  # paramiko is large, and many servers have no SSH host
+                from moorage_instances.ssh import forward, link  # paramiko is large, and many servers have no SSH host
 
                 tools = link.Tools(self._chassis, self._policy, self._term, self._bundles, self._threads, self._turns)
-                new = link.Link(tools, instance)
+                new = (forward.Forward if instance.machine else link.Link)(tools, instance)
                 self._running[key] = new, self._tasks.create_task(new.run())
             self._running[key][0].update(instance)
 
 
 def _ssh_hosts(session: Session) -> list[Instance]:
-    return list(session.scalars(store.LIVE.where(Instance.sealed_ssh.is_not(None))).unique())
+    wanted = or_(Instance.sealed_ssh.is_not(None), Instance.machine.has(Machine.phase == Phase.MADE))
+    hosts = session.scalars(store.LIVE.where(wanted, Instance.hostname != "")).unique()
+    return [host for host in hosts if host.sealed_ssh or not host.setup or host.setup.forwarded]

@@ -1,56 +1,44 @@
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
-import grpc
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import runs_pb2 as pb
-from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.states_pb2 import RunStatus
-from moorage.api.offers.v1.internal_pb2 import FindOffersRequest
-from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
-from moorage.api.offers.v1.offers_pb2 import ListOffersRequest
 from moorage.errors import FailedPrecondition, InvalidArgument, Violation
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
-from moorage_chassis.db.receipts import once
+from moorage_chassis.db.receipts import once, was_seen
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import admission, eligibility, progress, specs, store, submission, topics, verdicts, views
+from moorage_jobs import admission, progress, specs, store, submission, topics, verdicts, views
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.planning import MAX_CANDIDATES, Planner
 from moorage_jobs.policy import Policy
+from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import RUNS, Attempt, Run
+from moorage_jobs.volume_choice import Shelf
 
-MAX_CANDIDATES = 50
 MAX_HISTORY = 100
-OFFERS_PATIENCE = 3.0
 
 
 class RunApi:
-    def __init__(self, chassis: Chassis, hosts: Hosts, policy: Policy) -> None:
+    def __init__(self, chassis: Chassis, hosts: Hosts, around: Surroundings, policy: Policy) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
         self._hosts = hosts
         self._policy = policy
-        self._offers = OffersInternalServiceStub(chassis.peer("offers"))
+        self._around = around
+        self._planner = Planner(chassis, hosts, around)
 
     async def plan_run(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         admission.check_spec(request.spec)
         if request.max_offers < 0:
             raise InvalidArgument.of(Violation("max_offers", "must not be negative"))
-        hosts = await self._hosts.current()
-        shape, members = (
-            specs.shape_of(request.spec, request.project, caller.name, admin=caller.admin),
-            self._hosts.members,
-        )
-        candidates = verdicts.candidates(shape, members)[:MAX_CANDIDATES]
-        plan = pb.RunPlan(candidates=candidates, max_upload_size=self._policy.max_upload_size)
-        if not verdicts.can_ever_fit(shape, members):
-            plan.refusal = verdicts.summary(shape, members)
-        best = hosts[candidates[0].placement.instance_id] if candidates else None
-        if best and not request.spec.image and (key := eligibility.container_key(shape, best)):
-            plan.container_reason = f"`{key}` needs a container"
+        plan = await self._planner.plan(request, caller)
+        plan.max_upload_size = self._policy.max_upload_size
 
         def read(session: Session) -> None:
             run = store.run_named(session, request.project, request.spec.name)
@@ -66,12 +54,12 @@ class RunApi:
 
         if request.spec.name:
             await self._db.read(read)
-        if request.max_offers and not (request.spec.reuse_only or request.spec.instances or request.spec.fleets):
-            await self._add_offers(plan, request)
         return plan
 
     async def apply_run(self, request: pb.ApplyRunRequest, caller: Caller) -> pb.Run:
         admission.check_spec(request.spec)
+        if request.spec.volumes and not await self._db.read(partial(was_seen, caller_id=caller.id, request=request)):
+            await self._planner.checked_volumes(request.project, request.spec)
 
         def write(tx: Transaction) -> pb.Run:
             def submit() -> str:
@@ -115,7 +103,8 @@ class RunApi:
                 explanation.history.add(time=timestamp(event.time), status=event.status, message=event.message)
             if run.status == RunStatus.submitted:
                 explanation.queue_position = store.queue_position(session, gang[0])
-                candidates = verdicts.candidates(Shape.FromString(gang[0].shape), self._hosts.members)
+                shape = Shelf(self._around.volumes.items.values()).resolve(gang[0].shape)
+                candidates = verdicts.candidates(shape, self._hosts.members)
                 explanation.candidates.extend(candidates[:MAX_CANDIDATES])
             return explanation
 
@@ -160,17 +149,6 @@ class RunApi:
         )
         return Empty()
 
-    async def _add_offers(self, plan: pb.RunPlan, request: pb.PlanRunRequest) -> None:
-        """A run that fits a host must not depend on the offers service."""
-        wanted = specs.offer_filter_of(request.spec)
-        search = ListOffersRequest(project=request.project, filter=wanted, page_size=request.max_offers)
-        try:
-            plan.offers.CopyFrom(
-                await self._offers.FindOffers(FindOffersRequest(search=search), timeout=OFFERS_PATIENCE)
-            )
-        except grpc.RpcError:
-            plan.offers_problem = "The offers service did not answer"
-
     def _get(self, session: Session, project: str, name_or_id: str) -> pb.Run:
         return self._view(session, store.find_run(session, project, name_or_id))
 
@@ -178,4 +156,4 @@ class RunApi:
         return self._viewer()(store.latest_gang(session, run))
 
     def _viewer(self) -> Callable[[Sequence[Attempt]], pb.Run]:
-        return views.run_viewer(None if self._hosts.known is None else self._hosts.members)
+        return views.run_viewer(None if self._hosts.known is None else self._hosts.members, self._around)

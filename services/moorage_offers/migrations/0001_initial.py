@@ -10,9 +10,30 @@ def upgrade() -> None:
         "backends",
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("type", sa.String(), nullable=False),
-        sa.Column("settings", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("spec", sa.LargeBinary(), nullable=False),
+        sa.Column("from_config", sa.Boolean(), nullable=False),
+        sa.Column("priced", sa.Boolean(), nullable=False),
+        sa.Column("listed", sa.Boolean(), nullable=False),
+        sa.Column("rents", sa.Boolean(), nullable=False),
+        sa.Column("problem", sa.String(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.Column("account", sa.String(), nullable=False),
+        sa.Column("regions", sa.String(), nullable=True),
+        sa.Column("sealed_unchecked", sa.LargeBinary(), nullable=True),
+        sa.Column("checked_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("project", "type", name=op.f("pk_backends")),
     )
+    op.create_table(
+        "holds",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("backend", sa.String(), nullable=False),
+        sa.Column("description", sa.String(), nullable=False),
+        sa.Column("lifted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_holds")),
+    )
+    op.create_index(op.f("ix_holds_lifted_at"), "holds", ["lifted_at"], unique=False)
     op.create_table(
         "marks",
         sa.Column("project", sa.String(), nullable=False),

@@ -1,0 +1,1 @@
+"""Providers behind one contract, found by entry point."""

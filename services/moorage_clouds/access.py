@@ -1,0 +1,91 @@
+"""A service's way to the projects' clouds, whose credentials the offers service keeps."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import TypeVar
+
+import grpc
+
+from moorage.api.offers.v1.backends_pb2 import Backend
+from moorage.api.offers.v1.internal_pb2 import FindAccessRequest, Hold
+from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
+from moorage.errors import FailedPrecondition
+from moorage.wire.status import from_rpc_error
+from moorage_chassis.service import Chassis
+from moorage_chassis.world import run_in
+from moorage_clouds import providers
+from moorage_clouds.contract import Cloud, Owner
+from moorage_clouds.errors import Denied
+from moorage_clouds.policy import CloudPolicy
+
+T = TypeVar("T")
+
+CALLS_AT_ONCE = 32
+# Credentials from the environment can become another account's, where every machine would seem to be gone.
+PROVE_ACCOUNT_EVERY = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class _Session:
+    backend: Backend
+    cloud: Cloud
+    opened_at: datetime
+
+
+class Clouds:
+    def __init__(self, chassis: Chassis, policy: CloudPolicy) -> None:
+        self.policy = policy
+        self._world = chassis.world
+        self._offers = OffersInternalServiceStub(chassis.peer("offers"))
+        self._sessions: dict[tuple[str, str], _Session] = {}
+        self._turns: dict[tuple[str, str], asyncio.Lock] = {}
+
+    async def backends(self, project: str = "", backend: str = "") -> Sequence[Backend]:
+        return list((await self._offers.FindAccess(FindAccessRequest(project=project, type=backend))).backends)
+
+    async def call(self, project: str, backend: str, work: Callable[[Cloud], T]) -> T:
+        """Raises CloudError."""
+        cloud = await self._open(project, backend)
+        try:
+            return await run_in(self._threads, lambda: work(cloud))
+        except Denied:
+            self._sessions.pop((project, backend), None)  # the user may renew what an SDK reads only once
+            raise
+
+    async def hold(self, record_id: str, project: str, backend: str, description: str) -> None:
+        """Before anything is made for the record. Raises Denied."""
+        try:
+            await self._offers.PlaceHold(Hold(id=record_id, project=project, backend=backend, description=description))
+        except grpc.RpcError as failure:
+            if isinstance(error := from_rpc_error(failure), FailedPrecondition):
+                raise Denied(str(error)) from None
+            raise
+
+    async def lift_hold(self, record_id: str, project: str, backend: str) -> None:
+        await self._offers.LiftHold(Hold(id=record_id, project=project, backend=backend))
+
+    @cached_property
+    def _threads(self) -> Executor:
+        return self._world.executor(CALLS_AT_ONCE, "cloud")
+
+    async def _open(self, project: str, name: str) -> Cloud:
+        if not (found := await self.backends(project, name)):
+            raise Denied(f"the project has no credentials for {name}. See `moorage backend`")
+        (backend,) = found
+        async with self._turns.setdefault((project, name), asyncio.Lock()):
+            session, now = self._sessions.get((project, name)), self._world.now()
+            if session is None or session.backend != backend or now - session.opened_at > PROVE_ACCOUNT_EVERY:
+                session = _Session(backend, await run_in(self._threads, lambda: self._connect(backend)), now)
+                self._sessions[project, name] = session
+            return session.cloud
+
+    def _connect(self, backend: Backend) -> Cloud:
+        owner = Owner(self.policy.installation, backend.project)
+        cloud = providers.installed()[backend.spec.type].connect(backend.spec, owner)
+        if (account := cloud.account().id) != backend.account:
+            raise Denied(f"the credentials are now for the account {account}, and were for {backend.account}")
+        return cloud

@@ -1,0 +1,67 @@
+"""What the sweeps for machines and for disks share."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from datetime import datetime
+
+from sqlalchemy.orm import Session
+
+from moorage.api.common.v1.sweep_pb2 import Finding, SweepRequest, SweepResponse
+from moorage_chassis.service import Chassis
+from moorage_chassis.wakeups import Alarm
+from moorage_clouds.access import Clouds
+from moorage_clouds.errors import CloudError
+
+log = logging.getLogger(__name__)
+
+Place = tuple[str, str, str]
+"""A project, a backend and a region."""
+
+
+class Sweep(ABC):
+    """Covers each backend's regions, and those in which it has ever had something."""
+
+    def __init__(self, chassis: Chassis, clouds: Clouds) -> None:
+        self._chassis = chassis
+        self._clouds = clouds
+        self._due = chassis.world.now()
+
+    @abstractmethod
+    def used_places(self, session: Session) -> list[Place]: ...
+
+    @abstractmethod
+    async def sweep_region(self, place: Place, *, dry_run: bool) -> list[Finding]: ...
+
+    async def once(self, request: SweepRequest) -> SweepResponse:
+        """An empty project stands for all."""
+        backends = {(each.project, each.spec.type): each for each in await self._clouds.backends(request.project)}
+        places = {(*key, region) for key, backend in backends.items() for region in backend.spec.regions}
+        places.update(place for place in await self._chassis.db.read(self.used_places) if place[:2] in backends)
+        response, failures = SweepResponse(), dict[tuple[str, str], list[str]]()
+
+        async def visit(place: Place) -> None:
+            try:
+                findings = await self.sweep_region(place, dry_run=request.dry_run)
+            except CloudError as error:
+                failures.setdefault((place[1], str(error)), []).append(place[2])
+            else:
+                response.findings.extend(findings)
+
+        await asyncio.gather(*map(visit, sorted(places)))
+        for (backend, error), regions in failures.items():
+            response.problems.append(f"Cannot sweep {backend} {', '.join(sorted(regions))}: {error}")
+        return response
+
+    async def on_timer(self, name: str) -> None:
+        await self._chassis.reconcile(name, self._if_due, Alarm())
+
+    async def _if_due(self) -> datetime:
+        if self._due <= self._chassis.world.now():
+            response = await self.once(SweepRequest())
+            for found in response.findings:
+                log.warning("%s %s in %s %s: %s", found.kind, found.id, found.backend, found.region, found.message)
+            for problem in response.problems:
+                log.warning("%s", problem)
+            self._due = self._chassis.world.now() + self._clouds.policy.sweep_interval
+        return self._due

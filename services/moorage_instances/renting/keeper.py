@@ -1,0 +1,211 @@
+"""Makes each provider match the records: asks for machines, watches those in doubt, and ends them."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage.units import format_duration
+from moorage.wire.backoff import Backoff
+from moorage_chassis.crew import Crew
+from moorage_chassis.db.database import Transaction
+from moorage_chassis.leader import Term
+from moorage_chassis.service import Chassis
+from moorage_clouds import contract
+from moorage_clouds.access import Clouds
+from moorage_clouds.contract import Kind, Launch, Machines, State, Thing, Wish
+from moorage_clouds.errors import CloudError, NoQuota, Refused, SoldOut
+from moorage_instances import removal, topics
+from moorage_instances.liveness import silence_limit_of
+from moorage_instances.policy import Policy
+from moorage_instances.renting import boot_script, fate, records
+from moorage_instances.renting.fate import Standing, Step
+from moorage_instances.renting.marks import Marks
+from moorage_instances.tables import Instance, Machine, Phase
+
+T = TypeVar("T")
+
+LONGEST_PAUSE = 30
+# A machine on its way out may take this long to hand over its jobs' output.
+DELIVERY_PATIENCE = timedelta(minutes=30)
+
+
+class Keeper:
+    def __init__(self, chassis: Chassis, policy: Policy, clouds: Clouds, marks: Marks, term: Term) -> None:
+        self._chassis = chassis
+        self._policy = policy
+        self._clouds = clouds
+        self._marks = marks
+        self._term = term
+        self._backoffs: dict[str, Backoff] = {}
+        self._silent_since: dict[str, float] = {}
+
+    async def run(self) -> None:
+        await Crew(self._chassis, "machines", _in_doubt, self._tend).run(topics.RENTALS)
+
+    async def _tend(self, instance_id: str) -> datetime | None:
+        instance, world = await self._chassis.db.read(lambda s: s.get_one(Instance, instance_id)), self._chassis.world
+        machine, pause = instance.rented, self._policy.clouds.poll_interval
+        silent_since = self._silent_since.pop(instance_id, None)
+        if instance.status == InstanceStatus.terminated:
+            return None
+        try:
+            if instance.status == InstanceStatus.provisioning and world.now() > machine.deadline:
+                await self._time_out(instance)
+            elif machine.phase == Phase.GONE:
+                await self._clear_away(instance)
+            elif machine.phase == Phase.MADE:
+                await self._look_at(instance, silent_since)
+            elif instance.removal_at:
+                await self._settle(instance)
+            else:
+                await self._ask(instance)
+        except CloudError as error:
+            await self._write(instance, records.problem, f"{instance.backend} failed a call about it: {error}")
+            backoff = self._backoffs.setdefault(instance_id, world.backoff(LONGEST_PAUSE))
+            return world.now() + timedelta(seconds=backoff.next_delay())
+        self._backoffs.pop(instance_id, None)
+        if machine.problem:
+            await self._write(instance, records.problem, "")
+        return world.now() + pause
+
+    async def _ask(self, instance: Instance) -> None:
+        """After an answer that settles nothing it asks again, which the token makes safe."""
+        rental, is_first = instance.rented.rental, not instance.rented.asks
+        wish = Wish(rental.offer, rental.disk, rental.reservation)
+        script = boot_script.script_for(instance, self._policy, self._chassis.vault)
+        launch = Launch(wish, rental.zone, instance.id, instance.name, script, rental.group, dict(rental.tags))
+        try:
+            await self._clouds.hold(instance.id, instance.project, instance.backend, f"the host `{instance.name}`")
+            if not await self._write(instance, _count_ask):
+                return
+            found = await self._call(instance, lambda machines: machines.create(launch))
+        except Refused as error:
+            await self._marks.after(instance.project, rental.offer, "" if rental.last_zone else rental.zone, error)
+            await self._write(
+                instance, records.refused, error, is_settled=is_first or isinstance(error, SoldOut | NoQuota)
+            )
+        else:
+            await self._write(instance, records.seen, found)
+            await self._marks.after(instance.project, rental.offer, "", None)
+
+    async def _settle(self, instance: Instance) -> None:
+        """It is no longer wanted, so asking again could only make what must then be ended."""
+        machine, was_fresh = instance.rented, self._is_fresh(instance)
+        if machine.asks and (found := await self._call(instance, lambda m: m.find(machine.region, instance.id))):
+            await self._write(instance, records.seen, found)
+        elif not was_fresh:
+            await self._write(instance, records.gone)
+
+    async def _time_out(self, instance: Instance) -> None:
+        limit = format_duration(self._policy.provisioning_limit(instance.rented.rental.offer))
+        await self._write(instance, _if_booting, partial(records.overdue, limit=limit))
+
+    async def _look_at(self, instance: Instance, silent_since: float | None) -> None:
+        machine, was_fresh = instance.rented, self._is_fresh(instance)
+        region, machine_id = machine.region, machine.machine_id
+        found = await self._call(instance, lambda machines: machines.find(region, instance.id, machine_id))
+        # The loop's clock stands still while this machine sleeps, and a failed call starts the count again.
+        clock, silence = asyncio.get_running_loop().time(), 0.0
+        if found and found.state == State.RUNNING and instance.contact == Contact.unreachable:
+            silence = clock - self._silent_since.setdefault(instance.id, silent_since or clock)
+        standing = Standing(
+            is_fresh=was_fresh,
+            is_booting=instance.status == InstanceStatus.provisioning,
+            is_doomed=self._is_doomed(instance),
+            owes=machine.owes or bool(instance.holdings),
+            silent_too_long=silence >= silence_limit_of(instance, self._policy).total_seconds(),
+        )
+        if found:
+            await self._write(instance, records.seen, found)
+        step = fate.next_step(standing, found)
+        was_taken = found is not None and found.cause == contract.Cause.INTERRUPTED and not machine.interrupted
+        if step == Step.GIVE_UP or (step == Step.BURY and (was_taken or not standing.is_doomed)):
+            if standing.is_booting:
+                zone = "" if machine.rental.last_zone else machine.rental.zone
+                await self._marks.after(instance.project, machine.rental.offer, zone, records.late_failure(found))
+            await self._write(instance, records.lost, found)
+        if step == Step.BURY:
+            await self._write(instance, records.gone)
+        elif step == Step.TERMINATE:
+            await self._call(
+                instance, lambda machines: machines.remove(Thing(Kind.MACHINE, region, machine_id, instance.id))
+            )
+        elif step == Step.WAKE:
+            await self._call(instance, lambda machines: machines.start(region, machine_id))
+        elif step == Step.EQUIP:
+            await self._write(instance, _count_equipping)
+            await self._call(instance, lambda machines: machines.equip(region, instance.id, machine_id))
+
+    async def _clear_away(self, instance: Instance) -> None:
+        """Addresses and spot requests, and the placement group if it was the last in it."""
+        machine = instance.rented
+        tokens = [instance.id] * bool(machine.asks)
+        if machine.group and not await self._chassis.db.read(partial(_is_in_use, group=machine.group)):
+            tokens.append(machine.group)
+
+        def clear(machines: Machines) -> bool:
+            things = [thing for token in tokens for thing in machines.things(machine.region, token)]
+            for thing in things:
+                machines.remove(thing)
+            return not things
+
+        may_be_unlisted = self._is_fresh(instance) and (machine.equipped or machine.group in tokens)
+        if not tokens or (await self._call(instance, clear) and not may_be_unlisted):
+            await self._clouds.lift_hold(instance.id, instance.project, instance.backend)
+            await self._write(instance, removal.finish, instance.message)
+
+    def _is_fresh(self, instance: Instance) -> bool:
+        """Asked before the call whose silence it excuses."""
+        asked_at = instance.rented.asked_at
+        return asked_at is not None and self._chassis.world.now() < asked_at + self._policy.clouds.list_lag
+
+    def _is_doomed(self, instance: Instance) -> bool:
+        if not (instance.removal_at and removal.may_retire(instance)):
+            return False
+        since = max(instance.removal_at, instance.rented.idle_since or instance.removal_at)
+        is_late = instance.contact == Contact.reachable and self._chassis.world.now() > since + DELIVERY_PATIENCE
+        return instance.forced or not instance.rented.owes or is_late
+
+    async def _call(self, instance: Instance, work: Callable[[Machines], T]) -> T:
+        return await self._clouds.call(instance.project, instance.backend, lambda cloud: work(cloud.machines))
+
+    async def _write(self, instance: Instance, change: Callable[..., T], *arguments: Any, **keys: Any) -> T:
+        return await self._term.write(
+            lambda tx: change(tx, tx.session.get_one(Instance, instance.id), *arguments, **keys)
+        )
+
+
+def _in_doubt(session: Session) -> dict[str, int]:
+    moving = Instance.status.in_((InstanceStatus.provisioning, InstanceStatus.terminating))
+    doubtful = or_(moving, Instance.contact != Contact.reachable, Machine.suspect, Machine.asleep)
+    query = select(Instance.id, Instance.revision).join(Machine).where(Instance.current_name.is_not(None), doubtful)
+    return dict(session.execute(query).all())
+
+
+def _count_ask(tx: Transaction, instance: Instance) -> bool:
+    """Before the call, so that a crash during it leaves a machine that is known to be in doubt."""
+    if not instance.removal_at:
+        instance.rented.asks, instance.rented.asked_at = instance.rented.asks + 1, tx.now
+    return not instance.removal_at
+
+
+def _count_equipping(tx: Transaction, instance: Instance) -> None:
+    instance.rented.equipped, instance.rented.asked_at = True, tx.now
+
+
+def _if_booting(tx: Transaction, instance: Instance, change: Callable[[Transaction, Instance], None]) -> None:
+    if instance.status == InstanceStatus.provisioning:
+        change(tx, instance)
+
+
+def _is_in_use(session: Session, group: str) -> bool:
+    return (
+        session.scalar(select(Machine.id).where(Machine.group == group, Machine.phase != Phase.GONE).limit(1))
+        is not None
+    )

@@ -1,0 +1,84 @@
+"""Writes down what a provider has said of a machine."""
+
+from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage_chassis.db.database import Transaction
+from moorage_clouds import contract
+from moorage_clouds.contract import Cause, State
+from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut
+from moorage_instances import removal, store, topics
+from moorage_instances.renting import orders
+from moorage_instances.renting.scouting import describe, key_of, region_key
+from moorage_instances.tables import Instance, Phase
+
+MAX_PROBLEM = 600
+
+_LATE_FAILURES = {Cause.SOLD_OUT: SoldOut, Cause.INTERRUPTED: SoldOut, Cause.NO_QUOTA: NoQuota}
+
+
+def seen(tx: Transaction, instance: Instance, found: contract.Machine) -> None:
+    machine = instance.rented
+    news = Phase.MADE, found.id, found.address, found.private_ip, found.state in (State.STOPPING, State.STOPPED)
+    if news != (machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep):
+        if found.address != instance.hostname:
+            instance.ssh_revision = tx.revision
+        machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep = news
+        store.publish(tx, instance, topics.MEMBERSHIP)
+        store.touch_orders(tx, instance.project)
+        is_up = found.state == State.RUNNING and found.address
+        if not machine.joined:
+            orders.note_phase(
+                tx, instance, f"Up at {found.address}, and booting" if is_up else f"Starting as {found.id}"
+            )
+    machine.suspect = False
+
+
+def problem(tx: Transaction, instance: Instance, text: str) -> None:
+    if instance.rented.problem != (text := text[:MAX_PROBLEM]):
+        instance.rented.problem = text
+        store.publish(tx, instance)
+
+
+def refused(tx: Transaction, instance: Instance, error: CloudError, *, is_settled: bool) -> None:
+    """Unless it is settled, an earlier request may have made the machine all the same."""
+    rental = instance.rented.rental
+    offer = rental.offer
+    closed = [region_key(offer)] if isinstance(error, Denied) else [key_of(offer)] * isinstance(error, NoQuota)
+    orders.fail_try(tx, instance, f"cannot have {describe(offer, rental.zone)}: {error}", closed)
+    if is_settled:
+        gone(tx, instance)
+
+
+def overdue(tx: Transaction, instance: Instance, limit: str) -> None:
+    machine = instance.rented
+    hint = machine.problem or instance.problem or f"it got as far as: {instance.message}"
+    failure = f"{describe(machine.rental.offer, machine.rental.zone)} did not report within {limit} ({hint})"
+    orders.fail_try(tx, instance, failure, [key_of(machine.rental.offer)], silent=machine.phase == Phase.MADE)
+
+
+def late_failure(found: contract.Machine | None) -> CloudError:
+    reason = (found and found.reason) or "it ended before its agent reported"
+    return _LATE_FAILURES.get(found.cause if found else Cause.OTHER, Refused)(reason)
+
+
+def lost(tx: Transaction, instance: Instance, found: contract.Machine | None) -> None:
+    """It has ended, or gone silent, although nobody asked for that."""
+    machine = instance.rented
+    if instance.status == InstanceStatus.provisioning or (instance.order_id and not instance.holdings):
+        refused(tx, instance, late_failure(found), is_settled=False)
+    if found and found.cause == Cause.INTERRUPTED:
+        machine.interrupted, why = True, "Its provider took it back"
+    elif found and found.state == State.RUNNING:
+        why = "It was silent for too long"
+    elif found and found.state in (State.STOPPING, State.STOPPED):
+        why = "It had shut down, and held nothing"
+    else:
+        why = "It was terminated outside Moorage"
+    instance.contact = Contact.lost
+    removal.start(tx, instance, force=True, why=why)
+
+
+def gone(tx: Transaction, instance: Instance) -> None:
+    """Its name is free for the next try while what came with it is cleared away."""
+    instance.rented.phase, instance.current_name = Phase.GONE, instance.id
+    store.publish(tx, instance, topics.MEMBERSHIP)
+    store.touch_orders(tx, instance.project)

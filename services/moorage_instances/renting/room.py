@@ -1,0 +1,73 @@
+"""How many machines a fleet has or is getting, and where an order fits in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from moorage.api.instances.v1.renting_pb2 import OrderSpec
+from moorage.api.instances.v1.states_pb2 import InstanceStatus, OrderStatus
+from moorage_instances import store
+from moorage_instances.renting import terms
+from moorage_instances.tables import Fleet, Instance, Order, Phase
+
+
+class Census(NamedTuple):
+    staying: list[Instance]
+    """Without those of an order that is under way."""
+    coming: int
+    leaving: int
+    """They may still bill, so they count towards the most that it may have."""
+
+    @property
+    def size(self) -> int:
+        return len(self.staying) + self.coming
+
+
+def census_of(session: Session, fleet: Fleet) -> Census:
+    under_way = select(Order.id, Order.to_rent).where(Order.fleet_id == fleet.id, Order.status == OrderStatus.renting)
+    coming = dict(session.execute(under_way).all())
+    members = [
+        each
+        for each in store.members_of(session, fleet)
+        if each.machine and each.machine.rented_by not in coming and each.machine.phase != Phase.GONE
+    ]
+    staying = [each for each in members if not each.removal_at]
+    return Census(staying, sum(coming.values()), len(members) - len(staying))
+
+
+def room_in(fleet: Fleet, census: Census) -> int:
+    return terms.most_of(fleet.spec.renting) - census.size - census.leaving
+
+
+def seats_for(session: Session, fleet: Fleet, order: OrderSpec) -> Sequence[str] | None:
+    """For each rank a spare, or nothing where one is to be rented. None if the fleet has no room."""
+    census = census_of(session, fleet)
+    idle = {each.id for each in census.staying if each.status == InstanceStatus.idle and not each.order_id}
+    spares = sorted(
+        (spare for spare in order.on_hand.spares if spare.instance_id in idle), key=lambda spare: len(spare.groups)
+    )
+    seats = []
+    for group in terms.groups_by_rank(order):
+        spare = next((each for each in spares if group in each.groups), None)
+        spares = [each for each in spares if each is not spare]
+        seats.append(spare.instance_id if spare else "")
+    return seats if seats.count("") <= room_in(fleet, census) else None
+
+
+def can_ever_serve(session: Session, fleet: Fleet, order: OrderSpec) -> bool:
+    """Machines up to its `min` never leave, even if they are of no use to the run."""
+    renting, fitting = fleet.spec.renting, order.on_hand.fitting.get(fleet.name, 0)
+    useless = max(0, min(renting.min, len(census_of(session, fleet).staying)) - fitting)
+    return len(terms.groups_by_rank(order)) <= terms.most_of(renting) - useless
+
+
+def in_the_way(session: Session, fleet: Fleet, order: OrderSpec) -> list[Instance]:
+    """Idle machines of a full fleet that the run cannot use, and would otherwise have to wait out."""
+    census = census_of(session, fleet)
+    if order.on_hand.fitting.get(fleet.name) or fleet.goal:
+        return []
+    lacking = len(terms.groups_by_rank(order)) - room_in(fleet, census) - census.leaving
+    idle = [each for each in census.staying if each.status == InstanceStatus.idle and not each.order_id]
+    return idle[: max(0, min(lacking, len(census.staying) - fleet.spec.renting.min))]

@@ -1,0 +1,92 @@
+"""Keeps each fleet of rented machines at its size: refills it, lets idle machines go, and deletes a run's own."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from moorage.api.instances.v1.renting_pb2 import Nodes, OrderSpec
+from moorage.api.instances.v1.states_pb2 import FleetStatus, InstanceStatus
+from moorage.units import format_duration
+from moorage.wire.renting import NEVER
+from moorage_chassis.db.database import Transaction
+from moorage_chassis.leader import Term
+from moorage_chassis.service import Chassis
+from moorage_instances import removal, topics
+from moorage_instances.renting import orders, room, terms
+from moorage_instances.renting.room import Census
+from moorage_instances.tables import Fleet, Instance
+
+# A fleet whose machines never report would otherwise pay for two more every half hour, for ever.
+MAX_FAILURES = 15
+
+Chore = tuple[datetime, Callable[[Transaction], None]]
+
+
+class Upkeep:
+    def __init__(self, chassis: Chassis, term: Term) -> None:
+        self._chassis = chassis
+        self._term = term
+
+    async def run(self) -> None:
+        with self._chassis.db.wakeups.subscribe(topics.RENTALS) as alarm:
+            await self._chassis.reconcile("upkeep", self.run_pass, alarm)
+
+    async def run_pass(self) -> datetime | None:
+        now = self._chassis.world.now()
+        due = await self._chassis.db.read(lambda session: min((at for at, _ in _chores(session, now)), default=None))
+        if due and due <= now:
+            await self._term.write(_do_chores)
+        return due
+
+
+def shortfall(fleet: Fleet, census: Census) -> int:
+    return max(0, max(fleet.spec.renting.min, fleet.goal) - census.size) if fleet.failures < MAX_FAILURES else 0
+
+
+def _do_chores(tx: Transaction) -> None:
+    for at, chore in list(_chores(tx.session, tx.now)):
+        if at <= tx.now:
+            chore(tx)
+
+
+def _chores(session: Session, now: datetime) -> Iterator[Chore]:
+    for fleet in session.scalars(select(Fleet).where(Fleet.status == FleetStatus.active, Fleet.rents)).all():
+        census = room.census_of(session, fleet)
+        missing = shortfall(fleet, census)
+        if not (fleet.grows or census.size):
+            yield now, partial(removal.delete_fleet, fleet=fleet, force=False)
+        elif fleet.goal and fleet.failures and (fleet.goal_until or now) <= now:
+            yield now, partial(_drop_goal, fleet=fleet)
+        elif count := max(0, min(missing, room.room_in(fleet, census))):
+            yield fleet.refill_at or now, partial(_refill, fleet=fleet, count=count)
+        elif (fleet.goal or fleet.failures) and len(census.staying) >= max(fleet.spec.renting.min, fleet.goal, 1):
+            yield now, partial(_call_it_full, fleet=fleet)
+        yield from _dismissals(fleet, census)
+
+
+def _dismissals(fleet: Fleet, census: Census) -> Iterator[Chore]:
+    idle: list[tuple[datetime, Instance, str]] = []
+    for instance in census.staying:
+        since, limit = instance.rented.idle_since, terms.idle_limit(fleet.spec.renting, instance.rented.rental)
+        if since and limit != NEVER and instance.status == InstanceStatus.idle and not instance.order_id:
+            idle.append((since + limit, instance, f"It was idle for its `idle_duration` of {format_duration(limit)}"))
+    spare = len(census.staying) - max(fleet.spec.renting.min, fleet.goal)
+    for at, instance, why in sorted(idle, key=lambda entry: entry[0])[: max(0, spare)]:
+        yield at, partial(removal.start, instance=instance, force=False, why=why)
+
+
+def _refill(tx: Transaction, fleet: Fleet, count: int) -> None:
+    """A cluster's machines are had together or not at all."""
+    for size in [count] if fleet.spec.cluster else [1] * count:
+        orders.place(tx, OrderSpec(id=tx.world.new_id(), project=fleet.project, groups=[Nodes(count=size)]), fleet)
+
+
+def _drop_goal(tx: Transaction, fleet: Fleet) -> None:
+    fleet.goal = 0
+
+
+def _call_it_full(tx: Transaction, fleet: Fleet) -> None:
+    fleet.goal, fleet.failures, fleet.refill_at, fleet.problem = 0, 0, None, ""

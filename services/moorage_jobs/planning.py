@@ -1,0 +1,82 @@
+"""Says where a spec would run, and what could be rented for it."""
+
+import grpc
+
+from moorage.api.instances.v1.internal_pb2 import Quote, QuoteOrderRequest
+from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
+from moorage.api.jobs.v1 import runs_pb2 as pb
+from moorage.api.jobs.v1.internal_pb2 import Shape
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.offers.v1.internal_pb2 import FindOffersRequest
+from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
+from moorage.api.offers.v1.offers_pb2 import ListOffersRequest
+from moorage.api.volumes.v1.internal_pb2 import FindVolumesRequest
+from moorage.api.volumes.v1.internal_pb2_grpc import VolumesInternalServiceStub
+from moorage.wire.nodes import volume_names
+from moorage_chassis.rpc.access import Caller
+from moorage_chassis.service import Chassis
+from moorage_jobs import admission, eligibility, gangs, ordering, specs, verdicts
+from moorage_jobs.hosts import Hosts
+from moorage_jobs.surroundings import Surroundings
+from moorage_jobs.volume_choice import Shelf
+
+MAX_CANDIDATES = 50
+OFFERS_PATIENCE = 3.0
+# With nothing else to run on, it is worth waiting for first prices.
+LAST_RESORT_PATIENCE = 25.0
+
+
+class Planner:
+    def __init__(self, chassis: Chassis, hosts: Hosts, around: Surroundings) -> None:
+        self._hosts = hosts
+        self._around = around
+        self._offers = OffersInternalServiceStub(chassis.peer("offers"))
+        self._instances = InstancesInternalServiceStub(chassis.peer("instances"))
+        self._volumes = VolumesInternalServiceStub(chassis.peer("volumes"))
+
+    async def checked_volumes(self, project: str, spec: RunSpec) -> Shelf:
+        """From their service, since one may have been made a moment ago."""
+        if not spec.volumes:
+            return Shelf()
+        names = sorted({name for _, _, own in volume_names(spec) for name in own})
+        found = (await self._volumes.FindVolumes(FindVolumesRequest(project=project, names=names))).volumes
+        admission.check_volumes(spec, {volume.name: volume for volume in found})
+        return Shelf(found)
+
+    async def plan(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
+        spec, shelf = request.spec, await self.checked_volumes(request.project, request.spec)
+        hosts, members = await self._hosts.current(), self._hosts.members
+        shape = shelf.resolve(
+            specs.shape_of(spec, request.project, caller.name, admin=caller.admin).SerializeToString()
+        )
+        plan = pb.RunPlan(candidates=verdicts.candidates(shape, members)[:MAX_CANDIDATES])
+        best = hosts[plan.candidates[0].placement.instance_id] if plan.candidates else None
+        if best and not spec.image and (key := eligibility.container_key(shape, best)):
+            plan.container_reason = f"`{key}` needs a container"
+        fits, problem = verdicts.can_ever_fit(shape, members), ""
+        rents = shape.may_rent and request.project in self._around.renting_projects
+        try:
+            if rents and not ordering.obstacle(shape) and (request.max_offers or not fits):
+                quote = await self._quote(request, shape, OFFERS_PATIENCE if fits else LAST_RESORT_PATIENCE)
+                plan.rents, plan.fleet, problem = not quote.refusal, quote.fleet, quote.refusal
+                plan.offers.CopyFrom(quote.offers)
+                del plan.offers.offers[request.max_offers :]
+            elif request.max_offers and shape.may_rent and not (rents or spec.fleets or spec.volumes):
+                search = ListOffersRequest(project=request.project, filter=specs.offer_filter_of(spec))
+                search.page_size = request.max_offers
+                plan.offers.CopyFrom(
+                    await self._offers.FindOffers(FindOffersRequest(search=search), timeout=OFFERS_PATIENCE)
+                )
+        except grpc.RpcError:  # a run that fits a host must not depend on the offers service
+            plan.offers_problem, plan.rents = "The offers service did not answer", rents
+        if not (fits or plan.rents):
+            plan.refusal = verdicts.refusal(shape, members, problem, rents=rents)
+        return plan
+
+    async def _quote(self, request: pb.PlanRunRequest, shape: Shape, patience: float) -> Quote:
+        on_hand = ordering.on_hand(gangs.groups_of(shape, self._hosts.members), lambda *_: False)
+        asked = QuoteOrderRequest(
+            spec=ordering.order_for(request.spec, shape, on_hand), max_offers=request.max_offers or 1
+        )
+        quote: Quote = await self._instances.QuoteOrder(asked, timeout=patience)
+        return quote

@@ -1,0 +1,1 @@
+"""The offers service's gRPC handlers, one module for each proto service."""

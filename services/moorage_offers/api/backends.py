@@ -1,0 +1,73 @@
+from google.protobuf.empty_pb2 import Empty
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from moorage.api.offers.v1 import backends_pb2 as pb
+from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
+from moorage.wire.backends import backend_named
+from moorage_chassis.db.database import Transaction
+from moorage_chassis.db.paging import read_page
+from moorage_chassis.db.receipts import once
+from moorage_chassis.rpc.access import Caller
+from moorage_chassis.service import Chassis
+from moorage_clouds.backend_rules import violations_of_backend
+from moorage_offers import backends
+from moorage_offers.checks import Checker, account_of
+from moorage_offers.mirror import Mirror
+from moorage_offers.tables import Backend
+
+
+class BackendApi:
+    def __init__(self, chassis: Chassis, mirror: Mirror, checker: Checker) -> None:
+        self._db = chassis.db
+        self._vault = chassis.vault
+        self._mirror = mirror
+        self._checker = checker
+
+    async def list_backends(self, request: pb.ListBackendsRequest, caller: Caller) -> pb.ListBackendsResponse:
+        def read(session: Session) -> pb.ListBackendsResponse:
+            query = select(Backend).where(Backend.project == request.project, Backend.listed)
+            rows, token = read_page(session, query, Backend.type, request)
+            return pb.ListBackendsResponse(backends=map(backends.message_of, rows), next_page_token=token)
+
+        await self._checker.await_checks(request.project)
+        return await self._db.read(read)
+
+    async def set_backend(self, request: pb.SetBackendRequest, caller: Caller) -> pb.Backend:
+        _only_admins(caller)
+        project, spec = request.project, request.spec
+        spec.type = backend_named(spec.type)
+        if violations := violations_of_backend(spec):
+            raise InvalidArgument.of(*(Violation(f"spec.{field}", text) for field, text in violations))
+        account = await account_of(project, spec) if spec.HasField("credentials") else None
+        if isinstance(account, str):
+            raise FailedPrecondition(f"{account}. Nothing was changed.", reason="CREDENTIALS_FAILED")
+
+        def write(tx: Transaction) -> pb.Backend:
+            def act() -> str:
+                backends.set_checked(tx, self._vault, project, spec, account)
+                return spec.type
+
+            name = once(tx, self._vault, caller.id, request, act)
+            return backends.message_of(tx.session.get_one(Backend, (project, name)))
+
+        backend = await self._db.write(write, actor=caller.name)
+        await self._mirror.load()  # the caller's next search must cover it
+        return backend
+
+    async def delete_backend(self, request: pb.DeleteBackendRequest, caller: Caller) -> Empty:
+        _only_admins(caller)
+
+        def remove(tx: Transaction) -> str:
+            backends.remove(tx, request.project, backend_named(request.type))
+            return request.type
+
+        await self._db.write(lambda tx: once(tx, self._vault, caller.id, request, lambda: remove(tx)))
+        await self._mirror.load()
+        return Empty()
+
+
+def _only_admins(caller: Caller) -> None:
+    """Credentials from the environment are the server's own."""
+    if not caller.admin:
+        raise PermissionDenied("Only a global admin may change backends.")

@@ -1,0 +1,1 @@
+"""The volumes service's gRPC handlers, one module for each proto service."""

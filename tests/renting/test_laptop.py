@@ -1,0 +1,33 @@
+"""A server that its machines cannot reach, and that goes away."""
+
+from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus
+from tests.support.installation import attempt_of
+from tests.support.waiting import until
+
+
+def test_machines_shut_down_without_the_server_and_hand_over_their_results_when_it_returns(own_aws):
+    aws = own_aws(host="127.0.0.1", address="", local=False, shutdown_after=3, silence_limit=4).up()
+    gate, wait = aws.gate()
+    finishing = aws.submit("echo once >> /mnt/starts", "echo on", wait, "echo result", spot_policy="spot", retry=True)
+    endless = aws.submit("echo on", "sleep 1000", max_duration="15s")
+    unattended = aws.client.apply(aws.dev_environment(inactivity_duration="15s"))
+    for run, text in ((finishing, "on"), (endless, "on"), (unattended, "ready")):
+        aws.await_output(run, text)
+    assert all(host.setup.forwarded for host in aws.hosts())
+
+    assert "Still billing: 3 rented machines" in aws.cli("down").err
+    gate.touch()
+
+    until(lambda: {vm.state for vm in aws.cloud.vms} == {"stopped"}, "the shutdown of all")
+    aws.cloud.expired = True  # as a login that has run out overnight
+    aws.up()
+    until(lambda: aws.cloud.calls.count("GetCallerIdentity") > 25, "many failed calls")
+    assert aws.status(finishing) == "running"
+    aws.cloud.expired = False
+
+    ended = [aws.wait(run) for run in (finishing, endless, unattended)]
+    assert (ended[0].status, attempt_of(ended[0]).number) == (RunStatus.done, 1)
+    assert (aws.output(finishing), (aws.shared / "starts").read_text()) == ("on\nresult\n", "once\n")
+    reasons = [AttemptReason.Enum.Name(attempt_of(run).termination_reason) for run in ended[1:]]
+    assert reasons == ["max_duration_exceeded", "inactivity_duration_exceeded"]
+    assert len(aws.cloud.vms) == 3

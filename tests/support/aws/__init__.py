@@ -1,0 +1,1 @@
+"""An AWS for tests. `cloud.py` is the way in."""
