@@ -2,6 +2,7 @@
 
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus
 from tests.support.installation import attempt_of
+from tests.support.stories import story_of_a_volume
 from tests.support.waiting import until
 
 
@@ -31,3 +32,8 @@ def test_machines_shut_down_without_the_server_and_hand_over_their_results_when_
     reasons = [AttemptReason.Enum.Name(attempt_of(run).termination_reason) for run in ended[1:]]
     assert reasons == ["max_duration_exceeded", "inactivity_duration_exceeded"]
     assert len(aws.cloud.vms) == 3
+    aws.empty()
+
+    machines, _ = story_of_a_volume(aws, "us-east-1")  # as the opt-in test on the real AWS does
+
+    assert machines == [vm.id for vm in aws.cloud.vms[3:]]

@@ -139,8 +139,8 @@ def test_with_expired_credentials_a_machine_stays_terminating_and_says_why(aws):
 
     aws.client.stop(run.id)
 
-    (host,) = until(lambda: [host for host in aws.hosts() if "expired" in host.problem], "the problem")
-    assert (host.status, len(aws.cloud.live_vms())) == (InstanceStatus.terminating, 1)
+    until(lambda: "expired" in (host := aws.hosts()[0]).problem and host.status == InstanceStatus.terminating, "that")
+    assert len(aws.cloud.live_vms()) == 1
     assert "the credentials have expired" in aws.cli("fleet").err
     assert "the credentials have expired" in aws.cli("sweep", code=1).err
     assert "the credentials have expired" in aws.finish("true")[0].status_message
@@ -156,7 +156,7 @@ def test_a_stop_or_a_deleted_fleet_during_a_create_leaves_nothing(aws, moment, e
             reached.set()
             go_on.wait(PATIENCE)
 
-    aws.cloud.boots, aws.cloud.lag = False, 0.8
+    aws.cloud.boots = False
     setattr(aws.cloud, moment, hold)
     aws.client.fleets.apply(FleetSpec(name="pool", blocks=1, cluster=True, renting=Renting(max=2)))
     run = aws.submit("true", fleets=["pool"], nodes=2)
@@ -211,7 +211,7 @@ def test_a_sweep_removes_its_own_strays_reports_disks_and_leaves_another_install
         "VolumeId"
     ]
     strays = {launch(ours), ("address", address), ("placement group", "old")}
-    aws.foreign |= {launch({**ours, "moorage:installation": "another"}), launch({}), ("disk", disk)}
+    aws.foreign |= {launch({**ours, "moorage:installation": "another"}), launch({"Name": "theirs"}), ("disk", disk)}
     ec2.delete_volume(VolumeId=lost.disk_id)
     before = aws.cloud.ledger()
 

@@ -29,7 +29,7 @@ def test_one_jobs_end_detaches_no_disk_under_another_and_a_detaching_host_takes_
     later = aws.submit("true")
 
     until(lambda: attempt_of(aws.client.get(later.id)).HasField("placement"), "its placement")
-    assert (detaches, aws.client.volumes.get("data").instance) == ([False, True], "")
+    assert (detaches, aws.client.volumes.get("data").instance) == (["false", "true"], "")
     assert (aws.cloud.calls.count("AttachVolume"), len(aws.cloud.vms)) == (1, 1)
 
 

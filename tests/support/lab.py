@@ -30,9 +30,9 @@ class Lab(Installation):
         self.shared.mkdir()
         self.shared.chmod(0o777)
         self.network = Network()
-        self.network.sh(
-            f"ip link add switch type bridge && ip address add {SERVER}/24 dev switch && ip link set switch up"
-        )
+        # Without an address of its own a bridge takes a port's, which changes when that machine goes.
+        self.network.sh("ip link add switch address 02:00:00:00:00:01 type bridge")
+        self.network.sh(f"ip address add {SERVER}/24 dev switch && ip link set switch up")
         self.prefix = self.network.enter
         self.machines = []
         self._addresses = itertools.count(11)

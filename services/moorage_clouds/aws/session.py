@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import threading
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -25,6 +26,7 @@ _CONFIG = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard"
 _BACK_OFFS = (0.2, 0.4, 0.8)
 # EC2's description takes tens of megabytes, and a session would load its own.
 _LOADER = botocore.loaders.create_loader()
+logging.getLogger("botocore").setLevel(logging.WARNING)  # below that it logs requests, with their credentials
 
 
 class Session:
