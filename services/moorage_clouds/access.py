@@ -11,7 +11,7 @@ from typing import TypeVar
 import grpc
 
 from moorage.api.offers.v1.backends_pb2 import Backend
-from moorage.api.offers.v1.internal_pb2 import FindAccessRequest, Hold
+from moorage.api.offers.v1.internal_pb2 import FindAccessRequest, LiftHoldRequest, PlaceHoldRequest
 from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
 from moorage.errors import FailedPrecondition
 from moorage.wire.status import from_rpc_error
@@ -59,14 +59,16 @@ class Clouds:
     async def hold(self, record_id: str, project: str, backend: str, description: str) -> None:
         """Before anything is made for the record. Raises Denied."""
         try:
-            await self._offers.PlaceHold(Hold(id=record_id, project=project, backend=backend, description=description))
+            await self._offers.PlaceHold(
+                PlaceHoldRequest(id=record_id, project=project, backend=backend, description=description)
+            )
         except grpc.RpcError as failure:
             if isinstance(error := from_rpc_error(failure), FailedPrecondition):
                 raise Denied(str(error)) from None
             raise
 
     async def lift_hold(self, record_id: str, project: str, backend: str) -> None:
-        await self._offers.LiftHold(Hold(id=record_id, project=project, backend=backend))
+        await self._offers.LiftHold(LiftHoldRequest(id=record_id, project=project, backend=backend))
 
     @cached_property
     def _threads(self) -> Executor:

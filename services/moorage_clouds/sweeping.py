@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy.orm import Session
 
-from moorage.api.common.v1.sweep_pb2 import Finding, SweepRequest, SweepResponse
+from moorage.api.common.v1.sweep_pb2 import Finding, SweepResponse
 from moorage_chassis.service import Chassis
 from moorage_chassis.wakeups import Alarm
 from moorage_clouds.access import Clouds
@@ -33,16 +33,16 @@ class Sweep(ABC):
     @abstractmethod
     async def sweep_region(self, place: Place, *, dry_run: bool) -> list[Finding]: ...
 
-    async def once(self, request: SweepRequest) -> SweepResponse:
+    async def once(self, project: str = "", *, dry_run: bool = False) -> SweepResponse:
         """An empty project stands for all."""
-        backends = {(each.project, each.spec.type): each for each in await self._clouds.backends(request.project)}
+        backends = {(each.project, each.spec.type): each for each in await self._clouds.backends(project)}
         places = {(*key, region) for key, backend in backends.items() for region in backend.spec.regions}
         places.update(place for place in await self._chassis.db.read(self.used_places) if place[:2] in backends)
         response, failures = SweepResponse(), dict[tuple[str, str], list[str]]()
 
         async def visit(place: Place) -> None:
             try:
-                findings = await self.sweep_region(place, dry_run=request.dry_run)
+                findings = await self.sweep_region(place, dry_run=dry_run)
             except CloudError as error:
                 failures.setdefault((place[1], str(error)), []).append(place[2])
             else:
@@ -58,7 +58,7 @@ class Sweep(ABC):
 
     async def _if_due(self) -> datetime:
         if self._due <= self._chassis.world.now():
-            response = await self.once(SweepRequest())
+            response = await self.once()
             for found in response.findings:
                 log.warning("%s %s in %s %s: %s", found.kind, found.id, found.backend, found.region, found.message)
             for problem in response.problems:

@@ -89,7 +89,7 @@ def remove(tx: Transaction, project: str, name: str) -> None:
     _withdraw(tx, row)
 
 
-def place_hold(tx: Transaction, hold: internal_pb2.Hold) -> None:
+def place_hold(tx: Transaction, hold: internal_pb2.PlaceHoldRequest) -> None:
     if tx.session.get(Hold, hold.id):
         return
     row = tx.session.get(Backend, (hold.project, hold.backend))
@@ -98,7 +98,7 @@ def place_hold(tx: Transaction, hold: internal_pb2.Hold) -> None:
     tx.session.add(Hold(id=hold.id, project=hold.project, backend=hold.backend, description=hold.description))
 
 
-def lift_hold(tx: Transaction, hold: internal_pb2.Hold) -> None:
+def lift_hold(tx: Transaction, hold: internal_pb2.LiftHoldRequest) -> None:
     tx.session.execute(delete(Hold).where(Hold.lifted_at < tx.now - LIFTED_HOLD_LASTS))
     tx.session.merge(Hold(id=hold.id, project=hold.project, backend=hold.backend, description="", lifted_at=tx.now))
     if (row := tx.session.get(Backend, (hold.project, hold.backend))) and row.sealed and not row.rents:

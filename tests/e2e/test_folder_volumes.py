@@ -28,5 +28,8 @@ def test_keys_that_a_folder_or_a_run_cannot_honour_are_refused_at_their_lines(mo
     cloud = moorage.write("cloud.yml", "type: volume\nbackend: aws\nregion: us-east-1\nsize: 1TB\n")
 
     assert "sized.yml:3: `size` is not for `backend: remote`" in moorage.cli("apply", "-y", "-f", sized, code=1).err
-    assert "shared.yml:6: `volumes[1]` needs a volume for each node" in moorage.cli("validate", shared, code=1).out
+    assert (
+        "shared.yml:6: `volumes[1]` needs a volume for each node"
+        in moorage.cli("apply", "-y", "-f", shared, code=1).err
+    )
     assert "no working credentials for aws" in moorage.cli("apply", "-y", "-f", cloud, code=1).err

@@ -60,6 +60,7 @@ class Killer:
 @pytest.mark.timeout(600)
 def test_a_kill_before_and_after_each_cloud_call_leaks_nothing(own_aws):
     aws = own_aws().up()
+    assert not aws.hosts()  # a client rides out long outages only once the server has answered
     client, killer = aws.client, Killer(aws)
     renting = Renting(max=1, venue={"instance_types": ["p5.48xlarge"], "spot_policy": "SPOT_POLICY_SPOT"})
     task = aws.task(

@@ -7,9 +7,11 @@ from moorage.config.infrastructure import KUBERNETES_KEYS, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
 from moorage.config.problems import KeyPath
+from moorage.config.runs import Task
 from moorage.config.server import OWN_KEYS, Backend, Settings
 from moorage.config.to_backend import RENTING, backend_problems
 from moorage.wire.backends import OWN_HOSTS
+from moorage.wire.nodes import sharing_problem
 
 Refusals = Iterator[tuple[KeyPath, str]]
 
@@ -64,6 +66,11 @@ def refusals_of(model: Model) -> Refusals:
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: {advice}"
             elif ".replicas[" in use.variable:
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: a task has `nodes`, not `replicas`"
+        if isinstance(model, Task):
+            nodes = sum(group.nodes for group in model.groups or ()) or model.nodes
+            for index, mount in enumerate(model.volumes):
+                if problem := sharing_problem(mount.name or (), nodes):
+                    yield ("volumes", index), problem
 
 
 def type_refusal(kind: str) -> str:

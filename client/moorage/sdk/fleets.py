@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
+from moorage.api.common.v1.sweep_pb2 import SweepResponse
 from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.fleets_pb2_grpc import FleetServiceStub
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
@@ -63,7 +63,7 @@ class Fleets:
         return self._connection.call(lambda: self._stub.CreateInvitation(request))
 
     def sweep(self, *, dry_run: bool = False) -> SweepResponse:
-        request = SweepRequest(project=self._project, dry_run=dry_run)
+        request = pb.SweepMachinesRequest(project=self._project, dry_run=dry_run)
         return self._connection.call(lambda: self._stub.SweepMachines(request, timeout=SLOW_CALL))
 
     def _change(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
+from moorage.api.common.v1.sweep_pb2 import SweepResponse
 from moorage.api.volumes.v1 import volumes_pb2 as pb
 from moorage.api.volumes.v1.volumes_pb2_grpc import VolumeServiceStub
 from moorage.sdk.connection import SLOW_CALL, Connection, new_id
@@ -32,5 +32,5 @@ class Volumes:
         return self._connection.call(lambda: self._stub.DeleteVolume(request))
 
     def sweep(self, *, dry_run: bool = False) -> SweepResponse:
-        request = SweepRequest(project=self._project, dry_run=dry_run)
+        request = pb.SweepVolumesRequest(project=self._project, dry_run=dry_run)
         return self._connection.call(lambda: self._stub.SweepVolumes(request, timeout=SLOW_CALL))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 
@@ -39,3 +39,8 @@ def volume_names(spec: RunSpec) -> Iterator[tuple[int, int, list[str]]]:
     for rank in range(node_count(spec) if spec.volumes else 0):
         for index, mount in enumerate(spec.volumes):
             yield rank, index, [RANK.sub(str(rank), name) for name in mount.names]
+
+
+def sharing_problem(names: Iterable[str], nodes: int) -> str:
+    is_shared = nodes > 1 and not all(map(RANK.search, names))
+    return "needs a volume for each node, as in `data-${{ dstack.node_rank }}`" if is_shared else ""

@@ -13,7 +13,7 @@ from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1.spec_pb2 import Port, RetryEvent, RunSpec, StartupOrder
 from moorage.errors import Violation
 from moorage.wire.backends import BACKENDS, backend_named
-from moorage.wire.nodes import ADDRESS, RANK, node_count, rank_of
+from moorage.wire.nodes import ADDRESS, node_count, rank_of
 from moorage.wire.renting import tag_problem
 
 NAME = re.compile(r"[a-z][a-z0-9-]{1,40}")
@@ -140,8 +140,6 @@ def _volumes(spec: RunSpec) -> Problems:
             yield f"{field}.names", f"must have 1 to {MAX_ALTERNATIVES} names"
         elif set(mount.names) & {name for other in earlier for name in other.names}:
             yield f"{field}.names", "names a volume that another mount has"
-        elif node_count(spec) > 1 and not all(map(RANK.search, mount.names)):
-            yield f"{field}.names", "needs a volume for each node, as in `data-${{ dstack.node_rank }}`"
 
 
 def _mount_path(field: str, path: str) -> Problems:

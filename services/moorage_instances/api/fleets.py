@@ -4,7 +4,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
+from moorage.api.common.v1.sweep_pb2 import SweepResponse
 from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, SshHost
 from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus
@@ -133,8 +133,8 @@ class FleetApi:
 
         return await self._db.write(write, actor=caller.name)
 
-    async def sweep_machines(self, request: SweepRequest, caller: Caller) -> SweepResponse:
-        return await self._sweep.once(request)
+    async def sweep_machines(self, request: pb.SweepMachinesRequest, caller: Caller) -> SweepResponse:
+        return await self._sweep.once(request.project, dry_run=request.dry_run)
 
     async def _change_fleet(self, request: Any, caller: Caller, change: Callable[[Transaction], Fleet]) -> pb.Fleet:
         def write(tx: Transaction) -> pb.Fleet:

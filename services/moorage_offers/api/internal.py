@@ -55,11 +55,11 @@ class InternalApi:
             await self._checker.await_checks(rows()[0].project)
         return pb.FindAccessResponse(backends=[backends.access_to(row, self._vault) for row in rows() if row.sealed])
 
-    async def place_hold(self, request: pb.Hold, caller: Caller) -> Empty:
+    async def place_hold(self, request: pb.PlaceHoldRequest, caller: Caller) -> Empty:
         await self._checker.await_checks(request.project)
         await self._db.write(lambda tx: backends.place_hold(tx, request))
         return Empty()
 
-    async def lift_hold(self, request: pb.Hold, caller: Caller) -> Empty:
+    async def lift_hold(self, request: pb.LiftHoldRequest, caller: Caller) -> Empty:
         await self._db.write(lambda tx: backends.lift_hold(tx, request))
         return Empty()

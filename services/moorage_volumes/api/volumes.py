@@ -3,7 +3,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from moorage.api.common.v1.sweep_pb2 import SweepRequest, SweepResponse
+from moorage.api.common.v1.sweep_pb2 import SweepResponse
 from moorage.api.volumes.v1 import volumes_pb2 as pb
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
 from moorage.wire.backends import LOCAL, OWN_HOSTS
@@ -58,8 +58,8 @@ class VolumeApi:
 
         return await self._change(request, caller, delete)
 
-    async def sweep_volumes(self, request: SweepRequest, caller: Caller) -> SweepResponse:
-        return await self._sweep.once(request)
+    async def sweep_volumes(self, request: pb.SweepVolumesRequest, caller: Caller) -> SweepResponse:
+        return await self._sweep.once(request.project, dry_run=request.dry_run)
 
     async def _check_region(self, project: str, spec: pb.VolumeSpec) -> None:
         if not (backends := await self._clouds.backends(project, spec.backend)):
