@@ -22,6 +22,7 @@ def record(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:
 
 def _record_rented(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:
     machine = instance.rented
+    machine.woken = False
     if beat.interrupted and not machine.interrupted:
         machine.interrupted = True
         if instance.order_id and not instance.holdings:

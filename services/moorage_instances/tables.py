@@ -106,6 +106,7 @@ class Machine(Base):
     idle_since: Mapped[datetime | None]
     owes: Mapped[bool] = mapped_column(default=False)  # it may hold a result or output that the server lacks
     asleep: Mapped[bool] = mapped_column(default=False)
+    woken: Mapped[bool] = mapped_column(default=False)  # it was started again, and has not reported since
     interrupted: Mapped[bool] = mapped_column(default=False)
     suspect: Mapped[bool] = mapped_column(default=False)  # a sweep did not find it
 

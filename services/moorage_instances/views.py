@@ -43,6 +43,7 @@ def order_message(order: Order) -> renting_pb2.Order:
         instance_ids=order.trail.instance_ids if order.status == OrderStatus.ready else (),
         released=order.released,
         on_hand=order.spec.on_hand,
+        silent_machines=order.trail.silent_machines,
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from moorage.api.common.v1.venue_pb2 import SpotPolicy
 from moorage.api.instances.v1.renting_pb2 import Nodes, OnHand, OrderSpec, Spare
@@ -14,6 +15,16 @@ from moorage_jobs.eligibility import needs_of
 from moorage_jobs.gangs import Group, Option, node_shapes
 
 PAUSES = (15, 30, 60, 120, 300)
+MAX_WASTED_MACHINES = 2
+NO_MORE = datetime(9000, 1, 1, tzinfo=UTC)
+
+
+class Setback(NamedTuple):
+    """The end of an order that its run has nothing from."""
+
+    why: str = ""
+    """Empty if the run withdraws it."""
+    wasted_machines: int = 0
 
 
 def order_id(attempt_id: str, rent_round: int) -> str:
@@ -25,8 +36,10 @@ def attempt_of(order_id: str) -> str:
     return order_id.partition("/")[0]
 
 
-def pause_after(rent_round: int) -> timedelta:
-    return timedelta(seconds=PAUSES[min(rent_round, len(PAUSES) - 1)])
+def next_order_at(now: datetime, rent_round: int, wasted_machines: int) -> datetime:
+    """A refusal is free. A machine that is of no use is not, and the next would most likely be the same."""
+    pause = timedelta(seconds=PAUSES[min(rent_round, len(PAUSES) - 1)])
+    return now + pause if wasted_machines < MAX_WASTED_MACHINES else NO_MORE
 
 
 def obstacle(shape: Shape) -> str:

@@ -13,6 +13,7 @@ from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import fit, gangs, ordering, verdicts, volume_choice
 from moorage_jobs.eligibility import is_open
 from moorage_jobs.gangs import Group, Option
+from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.volume_choice import ELSEWHERE, Shelf
 
@@ -36,9 +37,11 @@ class Plan:
     hopeless: list[tuple[Waiter, str]] = field(default_factory=list)
     """Those that the hosts can never fit and that cannot rent just now, and why."""
     to_order: list[tuple[Waiter, Shape, OnHand]] = field(default_factory=list)
-    failed_orders: list[tuple[Waiter, str]] = field(default_factory=list)
+    failed_orders: list[tuple[Waiter, Setback]] = field(default_factory=list)
     spent_orders: list[str] = field(default_factory=list)
     next_order_at: datetime | None = None
+    volume_ids: dict[str, list[str]] = field(default_factory=dict)
+    """By attempt."""
 
     @property
     def claims(self) -> list[Claim]:
@@ -85,18 +88,27 @@ class _Planner:
         if waiter is None or waiter.order_id != order.id:
             self.plan.spent_orders.append(order.id)
             return False
-        if order.status in (OrderStatus.submitted, OrderStatus.waiting):
-            return False
         shape = self._market.shelf.resolve(waiter.shape)
+        if self._is_blind_to(shape):
+            return True
         if order.status == OrderStatus.failed:
-            self.plan.failed_orders.append((waiter, order.status_message))
-        elif not (order.status == OrderStatus.ready and self._take_delivery(waiter, shape, order)):
+            self.plan.failed_orders.append((waiter, Setback(order.status_message, order.silent_machines)))
+        elif order.status == OrderStatus.ready:
+            if not self._take_delivery(waiter, shape, order):
+                self._keep_volumes(shape)
+        elif volume_choice.renting_obstacle(shape):
+            self.plan.failed_orders.append((waiter, Setback()))
+        elif order.status == OrderStatus.renting:
             self._keep_volumes(shape)
+        else:
+            return False
         return True
 
     def serve(self, waiter: Waiter, behind: Iterator[Waiter]) -> bool:
         """Returns whether the next of its line gets a turn."""
         shape, groups = self._groups_of(waiter)
+        if self._is_blind_to(shape):
+            return False
         if claims := self._claims(groups):
             self._grant(waiter, shape, claims)
             return True
@@ -119,6 +131,9 @@ class _Planner:
         why = verdicts.refusal(shape, self._hosts, waiter.rent_problem if rents else "", rents=rents)
         self.plan.hopeless.extend((member, why) for member in (waiter, *(() if can_order else behind)))
         return can_order
+
+    def _is_blind_to(self, shape: Shape) -> bool:
+        return bool(shape.volumes) and not self._market.shelf.is_known
 
     def _groups_of(self, waiter: Waiter) -> tuple[Shape, list[Group]]:
         if waiter.shape in self._known:
@@ -157,7 +172,8 @@ class _Planner:
                 self._room[claim.instance_id] = [each for each in free if each not in claim.allocation.blocks]
         for claim, node in zip(claims, gangs.shapes_by_rank(shape) if shape.volumes else (), strict=False):
             host = next(host for host in self._hosts if host.id == claim.instance_id)
-            self._market.shelf.take(volume_choice.chosen(node, host), host.id)
+            chosen = self.plan.volume_ids[claim.allocation.attempt_id] = volume_choice.chosen(node, host)
+            self._market.shelf.take(chosen, host.id)
         self.plan.gangs.append(Gang(claims=claims, order_id=order_id))
 
     def _take_delivery(self, waiter: Waiter, shape: Shape, order: Order) -> bool:
@@ -170,12 +186,14 @@ class _Planner:
             need = fit.need_of(node, host)
             if isinstance(need, str) or host.drained:
                 why = need if isinstance(need, str) else "is drained"
-                self.plan.failed_orders.append((waiter, f"`{host.name}` was rented for it, and {why}"))
+                self.plan.failed_orders.append((waiter, Setback(f"`{host.name}` was rented for it, and {why}", 1)))
                 return True
             if need is None or host.contact != Contact.reachable:
                 return False
-            allocation = fit.choose(node, need, host, fit.free_blocks(host, host.allocations))
-            if allocation is None or volume_choice.obstacle(node, host):
+            if volume_choice.obstacle(node, host):
+                self.plan.failed_orders.append((waiter, Setback()))
+                return True
+            if (allocation := fit.choose(node, need, host, fit.free_blocks(host, host.allocations))) is None:
                 return False
             claims.append(Claim(instance_id=host_id, allocation=allocation))
         self._grant(waiter, shape, claims, order.id)

@@ -31,11 +31,12 @@ def follow_order(tx: Transaction, gang: Gang, order: Order) -> None:
     tx.wake(topics.of_run(first.run_id))
 
 
-def order_failed(tx: Transaction, gang: Gang, problem: str) -> None:
-    first = gang[0]
-    first.rent_round, first.rent_after = first.rent_round + 1, tx.now + ordering.pause_after(first.rent_round)
-    _edit(first).steps_of_order = 0
-    _back_to_queue(tx, gang, problem)
+def order_failed(tx: Transaction, gang: Gang, setback: ordering.Setback) -> None:
+    first, record = gang[0], _edit(gang[0])
+    record.steps_of_order, record.wasted_machines = 0, record.wasted_machines + setback.wasted_machines
+    first.rent_after = ordering.next_order_at(tx.now, first.rent_round, record.wasted_machines) if setback.why else None
+    first.rent_round += 1
+    _back_to_queue(tx, gang, setback.why)
 
 
 def await_volumes(tx: Transaction, attempt: Attempt, message: str) -> None:
@@ -55,7 +56,9 @@ def _back_to_queue(tx: Transaction, gang: Gang, problem: str) -> None:
     for attempt in gang:
         attempt.revision = tx.revision
     if gang[0].run.status == RunStatus.provisioning:
-        progress.move_run(tx, gang[0].run, RunStatus.submitted, f"Nothing was rented: {problem}")
+        progress.move_run(
+            tx, gang[0].run, RunStatus.submitted, f"Nothing was rented: {problem or 'its volume was taken'}"
+        )
     tx.wake(topics.SCHEDULE, topics.of_run(gang[0].run_id))
 
 

@@ -15,7 +15,6 @@ from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
 from moorage.api.instances.v1.renting_pb2 import Order, OrderSpec
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
-from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus
@@ -60,7 +59,7 @@ class _Changes:
     lost: dict[str, tuple[Reason, str]] = field(default_factory=dict)
     rested: list[str] = field(default_factory=list)
     orders: dict[str, Order] = field(default_factory=dict)
-    failed_orders: dict[str, str] = field(default_factory=dict)
+    failed_orders: dict[str, ordering.Setback] = field(default_factory=dict)
 
     @property
     def touched(self) -> list[str]:
@@ -113,6 +112,8 @@ class Scheduler:
             reply = await self._instances.ApplyPlan(request)
             self._hosts.merge(reply.instances)
             self._review_allocations({instance.id: instance for instance in reply.instances}, changes)
+            for attempt_id in plan.volume_ids.keys() & changes.placed.keys():  # the plan knew of more claims on them
+                changes.placed[attempt_id].placement.volume_ids[:] = plan.volume_ids[attempt_id]
         touched = changes.touched
         for start in range(0, len(touched), MAX_CHANGES):
             await self._term.write(partial(_write, changes=changes, ids=touched[start : start + MAX_CHANGES]))
@@ -132,11 +133,10 @@ class Scheduler:
 
     def _shelf(self) -> Shelf:
         taken = {each: place.instance_id for place in self._mounting.values() for each in place.volume_ids}
-        return Shelf(self._around.volumes.items.values(), taken)
+        return Shelf(self._around.volumes.items.values(), taken, is_known=self._around.volumes.is_synced)
 
     def _may_give_up(self, waiter: Waiter, now: datetime) -> bool:
-        is_judged_blind = not self._around.volumes.is_synced and Shape.FromString(waiter.shape).volumes
-        return waiter.give_up_at <= now and not is_judged_blind
+        return waiter.give_up_at <= now and (not waiter.rent_round or self._around.knows_who_rents)
 
     async def _catch_up(self) -> None:
         rows, position = await self._chassis.db.read(partial(read_changes, cursor=self._cursor, read=_changed_attempts))
@@ -176,6 +176,8 @@ class Scheduler:
                         changes.lost[attempt_id] = loss
                 elif waiter := self._queue.get(attempt_id):
                     shape = gangs.shapes_by_rank(shelf.resolve(waiter.shape))[waiter.attempt_ids.index(attempt_id)]
+                    if shape.volumes and not shelf.is_known:
+                        continue
                     env = RunSpec(env=host.env).SerializeToString()
                     sealed = self._chassis.vault.seal(env) if env else None
                     changes.placed[attempt_id] = Berth(fit.placement_of(shape, host, allocation), sealed)

@@ -32,6 +32,10 @@ class Surroundings:
     def renting_projects(self) -> set[str]:
         return {backend.project for backend in self._backends.items.values()}
 
+    @property
+    def knows_who_rents(self) -> bool:
+        return self.orders.is_synced and self._backends.is_synced
+
     async def follow(self) -> None:
         instances = InstancesInternalServiceStub(self._chassis.peer("instances"))
         volumes = VolumesInternalServiceStub(self._chassis.peer("volumes"))

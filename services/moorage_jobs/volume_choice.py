@@ -17,7 +17,10 @@ ELSEWHERE = "?"
 class Shelf:
     """The volumes, with the claims that their service has not heard of yet."""
 
-    def __init__(self, volumes: Iterable[Volume] = (), taken: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, volumes: Iterable[Volume] = (), taken: Mapping[str, str] | None = None, *, is_known: bool = True
+    ) -> None:
+        self.is_known = is_known
         self._by_name = {(each.project, each.name): each for each in volumes if each.status in USABLE}
         self._taken = dict(taken or {})
 

@@ -139,7 +139,7 @@ class Keeper:
                 found = list(filter(None, [disks.find(volume.region, volume.disk_id)]))
             else:
                 found = [disk for disk in disks.owned(volume.region) if disk.token == volume.id]
-            for disk in (disk for disk in found if disk.ready):
+            for disk in found:
                 disks.delete(volume.region, disk.id)
             return not (found or was_fresh)
 

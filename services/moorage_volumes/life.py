@@ -89,7 +89,8 @@ def _update(tx: Transaction, volume: Volume, spec: VolumeSpec) -> Volume:
 
 def _refuse_second_owner(tx: Transaction, project: str, spec: VolumeSpec) -> None:
     same = Volume.backend == spec.backend, Volume.disk_id == spec.volume_id, Volume.status.in_(VOLUMES.moves)
-    if other := tx.session.scalar(store.ALL.where(*same, Volume.status != VolumeStatus.failed)):
+    would_delete_it = Volume.asked_at.is_not(None)
+    if other := tx.session.scalar(store.ALL.where(*same, (Volume.status != VolumeStatus.failed) | would_delete_it)):
         name = f"the volume `{other.name}`" if other.project == project else "a volume of another project"
         raise AlreadyExists(f"The disk {spec.volume_id} is already {name}.")
 

@@ -23,7 +23,6 @@ def test_validate_reports_each_file_without_a_server(plain):
     assert plain.cli("validate", "good.yml").out.endswith("good.yml: ok\n")
     assert "Task" in json.loads(plain.cli("schema").out)["definitions"]
     assert "good.yml:3: `dstack` is refused" in plain.cli("apply", "-y", "-f", "good.yml", code=1).err
-    assert "--idle-duration is refused" in plain.cli("apply", "-y", "--idle-duration", "5m", code=1).err
     assert "Put -lr after --" in plain.cli("apply", "-yd", "-lr", "0.1", code=2).err
     assert "with -f" in plain.cli("apply", "good.yml", code=2).err
     assert not (plain.home / "server.pid").exists()

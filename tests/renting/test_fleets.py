@@ -87,3 +87,14 @@ def test_a_cluster_fleet_grows_beside_its_idle_machine_and_each_node_mounts_its_
     assert (run.status, output) == (RunStatus.done, "1\n")
     first, second = aws.cloud.vms
     assert first.group == second.group != ""
+
+
+def test_applying_a_fleet_again_while_it_boots_rents_its_new_target(aws):
+    aws.cloud.boots, keys = False, {"type": "fleet", "name": "pool", "nodes": {"target": 2}, "flags": ["-d"]}
+    aws.apply(**keys)
+    until(lambda: len(aws.cloud.live_vms()) == 2, "the first machines")
+
+    aws.apply(**keys, instance_types=["m5.xlarge"])
+
+    until(lambda: [vm.type for vm in aws.cloud.live_vms()] == ["m5.xlarge"] * 2, "their replacements")
+    aws.cli("fleet", "delete", "pool", "-y")

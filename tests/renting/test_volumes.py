@@ -85,3 +85,13 @@ def test_an_unused_volume_is_cleaned_up_and_only_that_key_can_change(aws):
     refused = aws.apply(type="volume", backend="runpod", region="EU-RO-1", size=10, code=1).err
     assert "Moorage has volumes on aws, local, remote" in refused
     assert "`data` is not a volume" in aws.cli("apply", "-y", "-f", aws.task("true", volumes=MOUNT), code=1).err
+
+
+def test_the_disk_of_a_failed_volume_cannot_be_adopted_while_that_volume_would_delete_it(aws):
+    aws.cloud.fail("DescribeVolumes", "UnauthorizedOperation", 403, when=lambda _: "CreateVolume" in aws.cloud.calls)
+    keys = {"type": "volume", "backend": "aws", "region": "us-east-1"}
+    aws.apply(**keys, name="first", size=1, code=1)
+
+    refusal = aws.apply(**keys, name="second", volume_id=aws.client.volumes.get("first").disk_id, code=1).err
+
+    assert "is already the volume `first`" in refusal

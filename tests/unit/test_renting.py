@@ -20,7 +20,8 @@ from moorage_clouds.contract import Cause, Machine, State
 from moorage_clouds.deadlines import provisioning_deadline
 from moorage_instances.renting import fate, terms
 from moorage_instances.renting.fate import Standing, Step
-from moorage_jobs import placement
+from moorage_jobs import ordering, placement
+from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.volume_choice import Shelf
 
@@ -136,7 +137,9 @@ def plan(hosts, runs, orders=(), disks=(), renting=("main",), settling=(), **sha
     queue, stored = Queue(), Shape(project="main", **{"may_rent": True, **shape}).SerializeToString()
     for number in range(runs):
         queue.add(Waiter(0, number, (str(number),), stored, NOW, f"{number}/0"))
-    market = placement.Market(NOW, {order.id: order for order in orders}, renting, Shelf(disks), settling)
+    market = placement.Market(
+        NOW, {order.id: order for order in orders}, renting, Shelf(disks or (), is_known=disks is not None), settling
+    )
     result = placement.plan(queue, hosts, (), market)
     result.placed = {claim.allocation.attempt_id: claim.instance_id for claim in result.claims}
     result.ordered = [waiter.order_id for waiter, *_ in result.to_order]
@@ -164,7 +167,7 @@ def test_a_machine_that_is_kept_for_one_run_goes_to_no_other_and_fits_what_it_wa
 def test_a_machine_that_lacks_what_it_was_rented_for_fails_the_order_and_a_stale_order_is_let_go():
     orders = [Order(id="0/0", status="ready", instance_ids=["kept"]), Order(id="stopped/0", status="renting")]
     result = plan([host("kept", order_id="0/0")], 1, orders, resources=resources(gpu="A10G"))
-    assert [why for _, why in result.failed_orders] == ["`kept` was rented for it, and has no GPU"]
+    assert [why for _, why in result.failed_orders] == [Setback("`kept` was rented for it, and has no GPU", 1)]
     assert result.spent_orders == ["stopped/0"]
 
 
@@ -174,7 +177,37 @@ def test_nothing_is_rented_in_place_of_a_host_that_is_about_to_be_free():
 
 
 def test_one_disk_goes_to_one_host_within_a_plan_and_only_in_its_zone():
-    disk = Volume(id="v", name="data", project="main", status="active", zone="us-east-1a", spec={"backend": "aws"})
     hosts = [host("far", rental=Rental(offer=G5, zone="us-east-1b")), host("near"), host("other")]
-    result = plan(hosts, 2, disks=[disk], volumes=[{"names": ["data"]}])
+    result = plan(hosts, 2, disks=[disk("data")], volumes=[{"names": ["data"]}])
     assert (result.placed, result.ordered, result.hopeless) == ({"0": "near"}, [], [])
+
+
+def disk(name, **facts):
+    return Volume(
+        id=name, name=name, project="main", status="active", zone="us-east-1a", spec={"backend": "aws"}, **facts
+    )
+
+
+@pytest.mark.parametrize("status", ["waiting", "renting", "ready"])
+def test_an_order_is_withdrawn_when_another_run_has_taken_its_disk(status):
+    taken = disk("data", uses=[{"instance_id": "elsewhere"}])
+    order = Order(id="0/0", status=status, instance_ids=["kept"])
+    result = plan([host("kept", order_id="0/0")], 1, [order], [taken], volumes=[{"names": ["data"]}])
+    assert [setback for _, setback in result.failed_orders] == [Setback()]
+
+
+def test_a_plan_names_the_alternative_that_it_chose():
+    result = plan([host("one"), host("two")], 2, disks=[disk("a"), disk("b")], volumes=[{"names": ["a", "b"]}])
+    assert result.volume_ids == {"0": ["a"], "1": ["b"]}
+
+
+def test_until_the_volumes_are_known_no_run_that_mounts_one_is_judged():
+    ready = Order(id="0/0", status="ready", instance_ids=["kept"])
+    result = plan([host("kept", order_id="0/0")], 2, [ready], None, volumes=[{"names": ["data"]}])
+    assert (result.placed, result.ordered, result.hopeless, result.failed_orders) == ({}, [], [], [])
+
+
+def test_a_run_stops_ordering_after_two_machines_that_were_of_no_use():
+    waits = [ordering.next_order_at(NOW, 500, wasted) - NOW for wasted in range(3)]
+    assert waits[:2] == [timedelta(minutes=5)] * 2
+    assert waits[2] > timedelta(days=365)

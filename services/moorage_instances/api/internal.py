@@ -7,10 +7,12 @@ from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
 from moorage.api.instances.v1 import fleets_pb2, renting_pb2
 from moorage.api.instances.v1 import internal_pb2 as pb
+from moorage.errors import Unavailable
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
+from moorage_clouds.errors import Unsure
 from moorage_instances import allocations, membership, store, topics, views
 from moorage_instances.renting.quotes import Quoter
 from moorage_instances.tables import Instance, Order
@@ -50,7 +52,10 @@ class InternalApi:
             yield pb.WatchOrdersResponse(items=items, position=position)
 
     async def quote_order(self, request: pb.QuoteOrderRequest, caller: Caller) -> pb.Quote:
-        choices = await self._quoter.choices(request.spec, request.max_offers)
+        try:
+            choices = await self._quoter.choices(request.spec, request.max_offers)
+        except Unsure as error:
+            raise Unavailable(str(error)) from None
         if not choices.possible:
             return pb.Quote(offers=choices.empty, refusal=choices.refusal)
         best = choices.possible[0]

@@ -140,6 +140,7 @@ def upgrade() -> None:
         sa.Column("idle_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("owes", sa.Boolean(), nullable=False),
         sa.Column("asleep", sa.Boolean(), nullable=False),
+        sa.Column("woken", sa.Boolean(), nullable=False),
         sa.Column("interrupted", sa.Boolean(), nullable=False),
         sa.Column("suspect", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["instances.id"], name=op.f("fk_machines_id")),

@@ -156,11 +156,12 @@ def _choose_fleet(tx: Transaction, order: Order, choices: Choices) -> None:
         if seats := room.seats_for(tx.session, fleet, order.spec):
             orders.begin(tx, order, fleet, seats)
             return
-        for instance in room.in_the_way(tx.session, fleet, order.spec):
-            removal.start(tx, instance, force=False, why=f"It was idle, and `{order.spec.run}` needs another kind")
-        full.append(f"`{fleet.name}`")
+        full.append(fleet)
     if full:
-        orders.wait(tx, order, f"the fleet {' and '.join(full)} has as many machines as its `nodes` allows")
+        for instance in room.in_the_way(tx.session, full[0], order.spec):
+            removal.start(tx, instance, force=False, why=f"It was idle, and `{order.spec.run}` needs another kind")
+        names = " and ".join(f"`{fleet.name}`" for fleet in full)
+        orders.wait(tx, order, f"the fleet {names} has as many machines as its `nodes` allows")
     elif order.trail.spent_fleets:
         orders.fail(tx, order, _summary(order))
     else:

@@ -31,6 +31,8 @@ from moorage_instances.tables import Instance, Machine, Phase
 T = TypeVar("T")
 
 LONGEST_PAUSE = 30
+# A machine that cannot reach the server from where it is now would otherwise bill without a break.
+REST_AFTER_FUTILE_WAKE = 4 * 3600
 # A machine on its way out may take this long to hand over its jobs' output.
 DELIVERY_PATIENCE = timedelta(minutes=30)
 
@@ -44,6 +46,7 @@ class Keeper:
         self._term = term
         self._backoffs: dict[str, Backoff] = {}
         self._silent_since: dict[str, float] = {}
+        self._resting_until: dict[str, float] = {}
 
     async def run(self) -> None:
         await Crew(self._chassis, "machines", _in_doubt, self._tend).run(topics.RENTALS)
@@ -114,12 +117,14 @@ class Keeper:
         clock, silence = asyncio.get_running_loop().time(), 0.0
         if found and found.state == State.RUNNING and instance.contact == Contact.unreachable:
             silence = clock - self._silent_since.setdefault(instance.id, silent_since or clock)
+        if machine.woken and silence > self._policy.provisioning_limit(machine.rental.offer).total_seconds():
+            self._resting_until[instance.id] = clock + REST_AFTER_FUTILE_WAKE
         standing = Standing(
             is_fresh=was_fresh,
             is_booting=instance.status == InstanceStatus.provisioning,
             is_doomed=self._is_doomed(instance),
             owes=machine.owes or bool(instance.holdings),
-            silent_too_long=silence >= silence_limit_of(instance, self._policy).total_seconds(),
+            silent_too_long=silence >= self._patience_with(instance).total_seconds(),
         )
         if found:
             await self._write(instance, records.seen, found)
@@ -136,7 +141,9 @@ class Keeper:
             await self._call(
                 instance, lambda machines: machines.remove(Thing(Kind.MACHINE, region, machine_id, instance.id))
             )
-        elif step == Step.WAKE:
+        elif step == Step.WAKE and self._resting_until.get(instance.id, clock) <= clock:
+            self._resting_until.pop(instance.id, None)
+            await self._write(instance, _count_waking)
             await self._call(instance, lambda machines: machines.start(region, machine_id))
         elif step == Step.EQUIP:
             await self._write(instance, _count_equipping)
@@ -159,6 +166,12 @@ class Keeper:
         if not tokens or (await self._call(instance, clear) and not may_be_unlisted):
             await self._clouds.lift_hold(instance.id, instance.project, instance.backend)
             await self._write(instance, removal.finish, instance.message)
+
+    def _patience_with(self, instance: Instance) -> timedelta:
+        """One that was woken for a result gets the time to boot, and to shut itself down again with that result."""
+        policy, machine = self._policy, instance.rented
+        extra = policy.provisioning_limit(machine.rental.offer) + policy.shutdown_after
+        return silence_limit_of(instance, policy) + extra * machine.woken
 
     def _is_fresh(self, instance: Instance) -> bool:
         """Asked before the call whose silence it excuses."""
@@ -197,6 +210,10 @@ def _count_ask(tx: Transaction, instance: Instance) -> bool:
 
 def _count_equipping(tx: Transaction, instance: Instance) -> None:
     instance.rented.equipped, instance.rented.asked_at = True, tx.now
+
+
+def _count_waking(tx: Transaction, instance: Instance) -> None:
+    instance.rented.woken = True
 
 
 def _if_booting(tx: Transaction, instance: Instance, change: Callable[[Transaction, Instance], None]) -> None:

@@ -99,12 +99,13 @@ def fail(tx: Transaction, order: Order, why: str) -> None:
     _give_back(tx, order, "Its order failed")
     _free_spares(tx, order)
     _move(tx, order, OrderStatus.failed, why[: MAX_MESSAGE * 2])
-    if order.for_fleet:
-        fleet = tx.session.get_one(Fleet, order.fleet_id)
+    order.released |= order.for_fleet
+    fleet = tx.session.get_one(Fleet, order.fleet_id) if order.for_fleet else None
+    if fleet and order.sequence >= fleet.revision:  # or else it was placed for a spec that has been replaced
         if not fleet.refill_at or fleet.refill_at <= tx.now:  # orders that were placed together count once
             pause = REFILL_PAUSES[min(fleet.failures, len(REFILL_PAUSES) - 1)]
             fleet.failures, fleet.refill_at = fleet.failures + 1, tx.now + timedelta(minutes=pause)
-        fleet.problem, order.released = order.message, True
+        fleet.problem = order.message
 
 
 def complete(tx: Transaction, order: Order) -> None:

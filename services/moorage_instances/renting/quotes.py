@@ -19,7 +19,7 @@ from moorage.wire.renting import Clash, overlap
 from moorage_chassis.service import Chassis
 from moorage_clouds.access import Clouds
 from moorage_clouds.contract import Cloud, Reservation
-from moorage_clouds.errors import CloudError
+from moorage_clouds.errors import CloudError, Refused
 from moorage_instances import store
 from moorage_instances.renting import room, terms
 from moorage_instances.tables import Fleet, Phase
@@ -70,7 +70,10 @@ class Quoter:
         self._offers = OffersInternalServiceStub(chassis.peer("offers"))
 
     async def choices(self, order: OrderSpec, size: int, spent: Collection[str] = ()) -> Choices:
-        """A run gets a fleet of its own only if none that was declared could ever serve it, so `nodes` is a limit."""
+        """A run gets a fleet of its own only if none that was declared could ever serve it, so `nodes` is a limit.
+
+        Raises Unsure.
+        """
         found = Choices()
         for fleet, anchor, can_serve in await self._db.read(partial(_growable, order=order)):
             if not can_serve and fleet.spec.renting.min:
@@ -121,7 +124,7 @@ class Quoter:
             searches = [await self.search(order.project, each, anchor, size) for each in filters]
         except Clash as clash:
             found.objections.append(explain(clash))
-        except CloudError as error:
+        except Refused as error:
             found.objections.append(str(error))
         else:
             if (empty := next((each for each in searches if not each.offers), None)) is None:
@@ -147,7 +150,7 @@ class Quoter:
                 return Venue(backends=[backend], regions=[region], availability_zones=[zone], instance_types=[kind])
         raise next(
             (answer for answer in answers if isinstance(answer, BaseException)),
-            CloudError(f"no backend has the reservation `{venue.reservation}`"),
+            Refused(f"no backend has the reservation `{venue.reservation}`"),
         )
 
 

@@ -66,8 +66,8 @@ def can_ever_serve(session: Session, fleet: Fleet, order: OrderSpec) -> bool:
 def in_the_way(session: Session, fleet: Fleet, order: OrderSpec) -> list[Instance]:
     """Idle machines of a full fleet that the run cannot use, and would otherwise have to wait out."""
     census = census_of(session, fleet)
-    if order.on_hand.fitting.get(fleet.name) or fleet.goal:
-        return []
-    lacking = len(terms.groups_by_rank(order)) - room_in(fleet, census) - census.leaving
+    fitting, spares = order.on_hand.fitting.get(fleet.name, 0), {spare.instance_id for spare in order.on_hand.spares}
+    lacking = len(terms.groups_by_rank(order)) - fitting - room_in(fleet, census) - census.leaving
     idle = [each for each in census.staying if each.status == InstanceStatus.idle and not each.order_id]
-    return idle[: max(0, min(lacking, len(census.staying) - fleet.spec.renting.min))]
+    above_least = len(census.staying) - max(fleet.spec.renting.min, fleet.goal)
+    return [each for each in idle if each.id not in spares][: max(0, min(lacking, above_least))]

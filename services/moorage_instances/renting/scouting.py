@@ -1,7 +1,9 @@
 """Finds the next place that is worth a try for an order: offers cheapest first, and zone by zone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import partial
 
 from moorage.api.instances.v1.renting_pb2 import Rental
@@ -10,11 +12,14 @@ from moorage.wire.page_tokens import MAX_PAGE_SIZE
 from moorage.wire.renting import Clash
 from moorage_clouds.access import Clouds
 from moorage_clouds.contract import Cloud, Survey, Wish
-from moorage_clouds.errors import CloudError, Denied, Unsure
+from moorage_clouds.errors import CloudError, Denied, Refused, Unsure
 from moorage_instances.renting import terms
 from moorage_instances.renting.marks import Marks
 from moorage_instances.renting.quotes import Quoter, explain, why_none
 from moorage_instances.tables import Fleet, Order
+
+# A survey makes nothing, so a region that does not answer it can be passed over.
+SURVEY_PATIENCE = timedelta(seconds=20)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,10 @@ def describe(offer: Offer, zone: str = "") -> str:
 
 
 class Scout:
-    def __init__(self, quoter: Quoter, clouds: Clouds, marks: Marks, max_offers: int) -> None:
+    def __init__(
+        self, quoter: Quoter, clouds: Clouds, marks: Marks, max_offers: int, now: Callable[[], datetime]
+    ) -> None:
+        self._now = now
         self._quoter = quoter
         self._clouds = clouds
         self._marks = marks
@@ -76,9 +84,7 @@ class Scout:
             search = await self._quoter.search(order.project, wanted, beside, MAX_PAGE_SIZE if closed else 1)
         except Clash as clash:
             return explain(clash)
-        except Unsure:
-            raise
-        except CloudError as error:
+        except Refused as error:
             return str(error)
         left = [offer for offer in search.offers if not {region_key(offer), key_of(offer)} & closed]
         if len(tried) >= self._max_offers:
@@ -87,11 +93,11 @@ class Scout:
             wish = Wish(offer, math.ceil(wanted.resources.disk.min), wanted.venue.reservation)
             try:
                 survey = await self._clouds.call(order.project, offer.backend, partial(_survey, wish=wish))
-            except Unsure:
-                raise
             except CloudError as error:
+                if isinstance(error, Unsure) and self._now() - order.moved_at < SURVEY_PATIENCE:
+                    raise
                 await self._marks.after(order.project, offer, "", error)
-                whole = region_key(offer) if isinstance(error, Denied) else key_of(offer)
+                whole = region_key(offer) if isinstance(error, Denied | Unsure) else key_of(offer)
                 return Dead(offer, f"cannot have {describe(offer)}: {error}", whole)
             if zones := [zone for zone in survey.zones if key_of(offer, zone) not in closed]:
                 rental = Rental(offer=offer, zone=zones[0], disk=survey.disk, user=survey.user)
