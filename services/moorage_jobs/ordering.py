@@ -45,7 +45,7 @@ def next_order_at(now: datetime, rent_round: int, wasted_machines: int) -> datet
 def obstacle(shape: Shape) -> str:
     """Why no machine could ever be rented for it, as far as its volumes say."""
     if not volume_choice.can_be_rented_for(shape):
-        return "its volumes are not disks in one zone"
+        return "a rented one can mount only disks that share a zone, and no folders"
     try:
         overlap(shape.venue, volume_choice.venue_for(shape))
     except Clash as clash:

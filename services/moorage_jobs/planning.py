@@ -59,8 +59,9 @@ class Planner:
             if rents and not ordering.obstacle(shape) and (request.max_offers or not fits):
                 quote = await self._quote(request, shape, OFFERS_PATIENCE if fits else LAST_RESORT_PATIENCE)
                 plan.rents, plan.fleet, problem = not quote.refusal, quote.fleet, quote.refusal
-                plan.offers.CopyFrom(quote.offers)
-                del plan.offers.offers[request.max_offers :]
+                if quote.offers.sources:
+                    plan.offers.CopyFrom(quote.offers)
+                    del plan.offers.offers[request.max_offers :]
             elif request.max_offers and shape.may_rent and not (rents or spec.fleets or spec.volumes):
                 search = ListOffersRequest(project=request.project, filter=specs.offer_filter_of(spec))
                 search.page_size = request.max_offers

@@ -57,7 +57,7 @@ def _back_to_queue(tx: Transaction, gang: Gang, problem: str) -> None:
         attempt.revision = tx.revision
     if gang[0].run.status == RunStatus.provisioning:
         progress.move_run(
-            tx, gang[0].run, RunStatus.submitted, f"Nothing was rented: {problem or 'its volume was taken'}"
+            tx, gang[0].run, RunStatus.submitted, f"No machine can be had: {problem or 'its volume was taken'}"
         )
     tx.wake(topics.SCHEDULE, topics.of_run(gang[0].run_id))
 

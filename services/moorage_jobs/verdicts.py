@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
-from moorage.api.instances.v1.states_pb2 import Contact
+from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Candidate, Placement, Verdict
 from moorage.units import count_of
@@ -31,15 +31,17 @@ def refusal(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, ren
     """For a run that no host can ever fit."""
     if missing := volume_choice.missing(shape):
         return f"No capacity: the run needs {missing}"
-    problem = rent_problem or (ordering.obstacle(shape) if rents else "")
-    return summary(shape, hosts) + f". Nothing was rented: {problem}" * bool(problem)
+    if not (problem := rent_problem or (ordering.obstacle(shape) if rents else "")):
+        return summary(shape, hosts)
+    staying = [host for host in hosts if host.project == shape.project and host.status != InstanceStatus.terminating]
+    return f"No machine can be had: {problem}" + f". {summary(shape, staying)}" * bool(staying)
 
 
 def waiting_for(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, rents: bool, is_resting: bool) -> str:
     """For a run in the queue. It rests between a failed order and the next."""
     rents = rents and shape.may_rent
     if can_ever_fit(shape, hosts):
-        return summary(shape, hosts) + f". Nothing was rented: {rent_problem}" * bool(rent_problem and rents)
+        return summary(shape, hosts) + f". No machine can be had: {rent_problem}" * bool(rent_problem and rents)
     if not rents or is_resting or ordering.obstacle(shape):
         return refusal(shape, hosts, rent_problem * rents, rents=rents)
     delay = volume_choice.renting_obstacle(shape) or rent_problem

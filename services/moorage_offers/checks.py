@@ -9,6 +9,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from moorage.api.offers.v1 import backends_pb2
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
@@ -36,6 +37,18 @@ async def account_of(project: str, spec: BackendSpec) -> Account | str:
         )
     except CloudError as error:
         return f"The credentials for {spec.type} failed their check: {error}"
+
+
+async def present_problem(backend: backends_pb2.Backend) -> str:
+    """Of credentials that once passed, and may have expired."""
+    try:
+        answer = await asyncio.wait_for(account_of(backend.project, backend.spec), PATIENCE)
+    except TimeoutError:
+        return "The provider does not answer"
+    if isinstance(answer, str):
+        return answer
+    is_other = answer.id != backend.account
+    return f"The credentials are now for the account {answer.id}, and were for {backend.account}" * is_other
 
 
 class Checker:

@@ -26,7 +26,7 @@ def still_billing(layout: Layout, settings: Settings) -> list[str]:
     try:
         with _client(layout) as client:
             hosts = [host for host in client.fleets.hosts() if host.HasField("rental")]
-            disks = [volume for volume in client.volumes if volume.size]
+            disks = [volume for volume in client.volumes if volume.size and volume.disk_id]
     except (MoorageError, OSError):
         return ["The server did not say whether anything that it rented is still billing."]
     lines = []
@@ -52,4 +52,5 @@ def _client(layout: Layout) -> Client:
 def _describe(host: Instance) -> str:
     offer = host.rental.offer
     what = f"{offer.instance_type} {host.machine_id}".strip()
-    return f"  {host.name}: {what} in {offer.backend} {host.rental.zone}, {count_of(len(host.allocations), 'job')}"
+    jobs, problem = count_of(len(host.allocations), "job"), f". {host.problem}" * bool(host.problem)
+    return f"  {host.name}: {what} in {offer.backend} {host.rental.zone}, {jobs}{problem}"

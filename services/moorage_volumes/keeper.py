@@ -200,7 +200,7 @@ def _note_failure(tx: Transaction, volume: Volume, error: CloudError, seen: Volu
         uses.refuse(tx, volume, text)
     elif volume.status == VolumeStatus.submitted and (is_final or tx.now > volume.created_at + CREATION_DEADLINE):
         life.fail(tx, volume, f"Its disk cannot be had: {text}")
-    elif volume.message != (message := f"{volume.backend} failed a call about it, which is repeated: {text}"):
+    elif volume.message != (message := f"A call to {volume.backend} failed, and is repeated: {text}"):
         volume.message = message
         store.publish(tx, volume)
 

@@ -129,11 +129,12 @@ def test_a_sold_out_mark_moves_an_offer_back_until_it_is_lifted_or_expires(own, 
 def test_the_plan_shows_hosts_and_then_the_cheapest_offers(plain, tmp_path):
     plain.configure(catalog=str(prices.write_folder(tmp_path / "prices")))
     cheapest(plain.up())
-    lines = plain.cli("apply", "-y", "-f", plain.task("true"), "--max-offers", 2).err.splitlines()
+    lines = plain.cli("apply", "-y", "-f", plain.task("true"), "--gpu", "0..", "--max-offers", 2).err.splitlines()
     table = [line.split()[:3] for line in lines[4:] if line]
     assert [row[0] for row in table[:5]] == ["HOST", "local-0", "BACKEND", "aws", "gcp"]
     assert table[3][2] == "small"  # `tiny` is below what is worth renting, and the spot machine was not asked for
     assert "2 of 7 offers, up to $40.00 an hour. Moorage cannot rent any of these." in lines
+    assert "1 offer, up to $0.10" in plain.cli("apply", "-y", "-f", plain.task("true")).err
     assert "BACKEND" not in plain.cli("apply", "-y", "-f", plain.task("true"), "--reuse").err
 
 

@@ -30,6 +30,10 @@ def test_credentials_are_checked_and_hidden_and_a_backend_that_owns_something_st
     assert "still has the host `train-0`, the volume `data`" in aws.cli("backend", "delete", "aws", "-y", code=1).err
     assert f"are for the account {OTHER_ACCOUNT}, and {ACCOUNT} still has" in set_backend(aws, 1, creds=other)
     assert creds["secret_key"] not in aws.cli("backend", "--json").out
+    aws.cloud.expired = True
+    assert "failing" in aws.cli("backend").out
+    aws.cloud.expired = False
+    assert "failing" not in aws.cli("backend").out
     aws.empty()
     assert f"rents in the account {OTHER_ACCOUNT}" in set_backend(aws, creds=other)
     aws.cli("backend", "delete", "aws", "-y")

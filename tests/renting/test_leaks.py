@@ -220,6 +220,7 @@ def test_a_sweep_removes_its_own_strays_reports_disks_and_leaves_another_install
     assert aws.cloud.ledger() == before
     assert len(report.splitlines()) == 1 + 5
     assert all(name in report for _, name in {*strays, ("disk", disk)})
+    assert disk in aws.cli("backend", "delete", "aws", "-y", code=1).out
     aws.cli("sweep")
 
     assert aws.cloud.ledger() == before - strays

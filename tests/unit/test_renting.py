@@ -20,7 +20,7 @@ from moorage_clouds.contract import Cause, Machine, State
 from moorage_clouds.deadlines import provisioning_deadline
 from moorage_instances.renting import fate, terms
 from moorage_instances.renting.fate import Standing, Step
-from moorage_jobs import ordering, placement
+from moorage_jobs import ordering, placement, verdicts
 from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.volume_choice import Shelf
@@ -211,3 +211,17 @@ def test_a_run_stops_ordering_after_two_machines_that_were_of_no_use():
     waits = [ordering.next_order_at(NOW, 500, wasted) - NOW for wasted in range(3)]
     assert waits[:2] == [timedelta(minutes=5)] * 2
     assert waits[2] > timedelta(days=365)
+
+
+@pytest.mark.parametrize(("asked", "may_have_gpu"), [({}, False), ({"gpu": "0.."}, True), ({"gpu": "L4"}, True)])
+def test_a_gpu_is_rented_only_where_one_is_mentioned(asked, may_have_gpu):
+    order = OrderSpec(groups=[Nodes(count=1, resources=resources_message(Resources.model_validate(asked)))])
+    (wanted,) = terms.filters_for(order, FleetSpec(blocks=1, renting=Renting()))
+    assert wanted.resources.gpu.count.HasField("max") != may_have_gpu
+
+
+def test_a_refusal_leads_with_why_nothing_was_rented_and_leaves_out_what_is_leaving():
+    leaving = host("tried")
+    leaving.status = InstanceStatus.terminating
+    why = verdicts.refusal(Shape(project="main"), [leaving], "it is sold out", rents=True)
+    assert why == "No machine can be had: it is sold out"

@@ -41,6 +41,7 @@ class Attachment:
         self._printer = Printer()
         self._forwarder = Forwarder(client, run, manner.host)
         self._greeted = 0
+        self._told = 0
         self._stopping = False
         self.detached = False
 
@@ -74,17 +75,16 @@ class Attachment:
                 self._printer.copy(client.read_logs(run_id, follow=True, since=None, **where))
             if not client.has_next_attempt(run_id, self._number):
                 return client.get(run_id)
-            self._number, self._printer = self._number + 1, Printer()
+            self._number, self._printer, self._told = self._number + 1, Printer(), 0
             say(f"Attempt {self._number - 1} failed. Attempt {self._number} follows.", "yellow")
 
     def _await_start(self) -> None:
-        told = 0
         with progress() as show:
             for run in self._client.watch(self._run.id):
                 attempt = run.jobs[self._manner.job].attempt
                 for step in run.steps if attempt.number == self._number else ():
-                    if step.number > told:
-                        told = step.number
+                    if step.number > self._told:
+                        self._told = step.number
                         show(step.message, lasting=True)
                 if attempt.number > self._number or attempt.HasField("start_time") or run.status in FINAL_STATUSES:
                     break

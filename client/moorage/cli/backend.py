@@ -1,13 +1,17 @@
 """`backend` and its commands, and `sweep`."""
 
 import sys
+from collections.abc import Iterable
 
 import click
 
+from moorage.api.common.v1.sweep_pb2 import Finding, SweepResponse
 from moorage.api.offers.v1.backends_pb2 import Backend, ListBackendsResponse
 from moorage.cli import options
 from moorage.cli.output import Cell, Styled, print_json, print_table, say
-from moorage.errors import InvalidArgument
+from moorage.errors import FailedPrecondition, InvalidArgument
+from moorage.sdk.client import Client
+from moorage.wire.backends import backend_named
 
 
 @options.listing_group
@@ -19,8 +23,8 @@ def backend() -> None:
 @options.as_json
 @options.project
 def list_backends(as_json: bool, project: str | None) -> None:
-    """List every backend, and what is wrong with any."""
-    backends = list(options.connect(project).backends)
+    """List every backend, and check its credentials."""
+    backends = options.connect(project).backends.checked()
     if as_json:
         print_json(ListBackendsResponse(backends=backends))
         return
@@ -64,13 +68,21 @@ def set_backend(file: str, as_json: bool, project: str | None) -> None:
 
 @backend.command()
 @click.argument("name", metavar="TYPE")
+@click.option("--force", is_flag=True, help="Remove it even if a sweep finds something there.")
 @options.yes
 @options.project
-def delete(name: str, yes: bool, project: str | None) -> None:
+def delete(name: str, force: bool, yes: bool, project: str | None) -> None:
     """Remove a backend that has no machine and no volume."""
+    client = options.connect(project)
+    found = SweepResponse() if force else _sweep(client, dry_run=True)
+    if findings := [each for each in found.findings if each.backend == backend_named(name)]:
+        _show_findings(findings)
+        raise FailedPrecondition("Nothing would look after these. Run `moorage sweep` first, or add --force.")
+    for problem in found.problems:
+        say(f"{problem}.", "yellow")
     if not yes:
         options.confirm(f"Remove the backend `{name}`?")
-    options.connect(project).backends.delete(name)
+    client.backends.delete(name)
     say(f"Removed the backend `{name}`.")
 
 
@@ -85,14 +97,11 @@ def sweep(dry_run: bool, as_json: bool, project: str | None) -> None:
     not look everywhere.
     """
     client = options.connect(project)
-    found, of_disks = client.fleets.sweep(dry_run=dry_run), client.volumes.sweep(dry_run=dry_run)
-    found.findings.extend(of_disks.findings)
-    found.problems.extend([problem for problem in of_disks.problems if problem not in found.problems])
+    found = _sweep(client, dry_run=dry_run)
     if as_json:
         print_json(found)
     elif found.findings:
-        rows = ((each.backend, each.region, each.kind, each.id, each.message) for each in found.findings)
-        print_table(rows, ("BACKEND", "REGION", "KIND", "ID", "FINDING"))
+        _show_findings(found.findings)
     elif not found.problems:
         has_cloud = any(each.account for each in client.backends)
         say(
@@ -103,6 +112,18 @@ def sweep(dry_run: bool, as_json: bool, project: str | None) -> None:
     for problem in found.problems:
         say(f"{problem}.", "red")
     sys.exit(int(bool(found.problems)))
+
+
+def _sweep(client: Client, *, dry_run: bool) -> SweepResponse:
+    found, of_disks = client.fleets.sweep(dry_run=dry_run), client.volumes.sweep(dry_run=dry_run)
+    found.findings.extend(of_disks.findings)
+    found.problems.extend([problem for problem in of_disks.problems if problem not in found.problems])
+    return found
+
+
+def _show_findings(findings: Iterable[Finding]) -> None:
+    rows = ((each.backend, each.region, each.kind, each.id, each.message) for each in findings)
+    print_table(rows, ("BACKEND", "REGION", "KIND", "ID", "FINDING"))
 
 
 def _row(each: Backend) -> list[Cell]:

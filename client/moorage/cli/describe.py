@@ -9,6 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from moorage.api.common.v1.resources_pb2 import Resources
 from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1.runs_pb2 import Attempt, Placement, Run
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus, Runtime
 from moorage.cli.output import Styled
 from moorage.units import count_of, format_duration, format_gb
@@ -97,6 +98,10 @@ def requirements(resources: Resources) -> str:
         "shm_size": f"{resources.shm_size:g}GB" if resources.shm_size else "",
     }
     return " ".join(f"{key}={text}" for key, text in parts.items() if text) or "any"
+
+
+def volumes(spec: RunSpec) -> str:
+    return "\n".join(f"{' or '.join(mount.names)} at {mount.path}" for mount in spec.volumes)
 
 
 def venue(terms: Venue) -> str:

@@ -33,7 +33,11 @@ def apply_fleet(
     if as_json:
         print_json(fleet)
     if spec.HasField("renting"):
-        return detach or _await_rentals(client, fleet)
+        try:
+            return detach or _await_rentals(client, fleet)
+        except KeyboardInterrupt:
+            say(f"\nThe server goes on renting. `moorage fleet delete {fleet.name}` ends that.", "yellow")
+            raise
     if not spec.hosts and not fleet.instances:
         say(f"It has no hosts. `moorage fleet invite {fleet.name}` lets one join.")
     if detach or not fleet.instances:

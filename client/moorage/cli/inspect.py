@@ -76,6 +76,7 @@ def get(name: str, as_json: bool, project: str | None) -> None:
         "Output": format_bytes(attempt.log_size) if attempt.HasField("log_size") else "",
         "Image": spec.image,
         "Resources": describe.requirements(spec.resources),
+        "Volumes": describe.volumes(spec),
         "Commands": "\n".join(spec.commands),
         "Editor": describe.editor_link(run),
         "Stops": describe.inactivity(run) if spec.HasField("dev_environment") else "",

@@ -18,7 +18,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
         "Nodes": str(count) if (count := node_count(spec)) > 1 else "",
         "Resources": "\n".join(describe.requirements(group.resources) for group in groups_of(spec)),
         "Limited to": describe.venue(spec.venue),
-        "Volumes": "\n".join(f"{' or '.join(mount.names)} at {mount.path}" for mount in spec.volumes),
+        "Volumes": describe.volumes(spec),
         "Image": spec.image or (f"the default, because {plan.container_reason}" if plan.container_reason else ""),
     }
     print_table((row for row in facts.items() if row[1]), err=True)
@@ -29,11 +29,11 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
     )
     if plan.candidates:
         print_table(rows, ("HOST", "RUNTIME", "SHARE", "STATE"), err=True)
-    if plan.refusal and (count > 1 or not plan.candidates or "Nothing was rented" in plan.refusal):
+    if plan.refusal and (count > 1 or not plan.candidates or not plan.refusal.startswith("No capacity")):
         say(f"{plan.refusal}.", "yellow")
     say("")
     if plan.offers.sources:
-        offer_tables.show_offers(plan.offers, verbose, err=True, outlook=_outlook(plan, count))
+        offer_tables.show_offers(plan.offers, verbose, err=True, outlook=_outlook(plan, spec))
     elif plan.offers_problem:
         say(f"{plan.offers_problem}.", "yellow")
     elif plan.HasField("offers") and plan.refusal:
@@ -43,10 +43,13 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
     say("")
 
 
-def _outlook(plan: RunPlan, nodes: int) -> str:
+def _outlook(plan: RunPlan, spec: RunSpec) -> str:
+    nodes, has_volumes = node_count(spec), bool(spec.volumes)
     if not plan.rents:
         return ""
     if sum(each.verdict == Verdict.VERDICT_FREE for each in plan.candidates) >= nodes:
         return "They are tried only if no host is free."
-    what, fleet = "The first that can be had is" if nodes == 1 else f"{nodes} machines are", plan.fleet
+    if any(each.verdict == Verdict.VERDICT_LATER for each in plan.candidates) and has_volumes:
+        return "They are tried only if its volumes are free and no host is."
+    what, fleet = "The first that can be had is" if nodes == 1 else f"Up to {nodes} machines are", plan.fleet
     return f"{what} rented, for {f'the fleet `{fleet}`' if fleet else 'a fleet of its own'}."

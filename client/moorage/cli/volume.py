@@ -106,7 +106,10 @@ def delete_volumes(client: Client, names: Sequence[str], *, yes: bool) -> None:
             while (
                 now := client.volumes.get(listed.id)
             ).status != VolumeStatus.terminated and time.monotonic() < deadline:
-                show(f"Deleting `{now.name}`")
+                show(
+                    f"Deleting `{now.name}`"
+                    + f", once it has left `{now.instance}`" * (now.attachment == Attachment.detaching)
+                )
                 time.sleep(POLL)
         if now.status == VolumeStatus.terminated:
             say(f"`{now.name}`: {now.status_message}.")

@@ -161,7 +161,7 @@ class Renting(Model):
     retry: Annotated[Retry | Literal[False], BeforeValidator(_retry, json_schema_input_type=Retry | bool)] = False
     """Whether a failure is followed by another try."""
     idle_duration: IdleLimit = None
-    """How long a rented machine may stay idle, or `off`. The default is 5m if it was rented for a run, and else 3d."""
+    """How long a machine that is rented for it may stay idle, or `off`. The default is 5m, and for a fleet 3d."""
     tags: Tags = {}
     """Tags for rented machines."""
     backend_options: list[BackendOptions] = []

@@ -86,7 +86,8 @@ def _read_document(root: Node, kind: type[Model] | None, reading: Reading) -> No
     data = root.plain()
     if not isinstance(data, dict):
         hint = lookalike_in(data) if isinstance(data, str) else ""
-        reading.errors.append(Problem(root.line, "", f"must be a mapping of keys to values, as in `type: task`.{hint}"))
+        example = "" if kind else ", as in `type: task`"
+        reading.errors.append(Problem(root.line, "", f"must be a mapping of keys to values{example}.{hint}"))
         return
     if (kind := kind or _kind_of(data)) is None:
         reading.errors.append(_type_problem(data, root))
@@ -130,6 +131,8 @@ def _type_problem(data: dict[str, Any], root: Node) -> Problem:
     choices, given = ", ".join(f"`{name}`" for name in TYPES), data.get("type")
     if given == "preset":
         return problem_at(root, ("type",), type_refusal(given))
+    if "creds" in data:
+        return problem_at(root, ("creds",), "belongs to a backend. Use `moorage backend set -f FILE`")
     if isinstance(given, str):
         hint = lookalike_in(given).strip() or (
             f"Did you mean `{guess}`?" if (guess := closest(given, TYPES)) else f"It is one of {choices}"

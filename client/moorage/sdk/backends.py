@@ -20,6 +20,11 @@ class Backends:
             self._stub.ListBackends, pb.ListBackendsRequest(project=self._project), "backends"
         )
 
+    def checked(self) -> list[pb.Backend]:
+        """Asks each provider whether the credentials still work."""
+        request = pb.ListBackendsRequest(project=self._project, check=True)
+        return list(self._connection.call(lambda: self._stub.ListBackends(request, timeout=SLOW_CALL)).backends)
+
     def set(self, spec: pb.BackendSpec) -> pb.Backend:
         request = pb.SetBackendRequest(project=self._project, spec=spec, request_id=new_id())
         return self._connection.call(lambda: self._stub.SetBackend(request, timeout=SLOW_CALL))

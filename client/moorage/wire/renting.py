@@ -77,6 +77,8 @@ def with_defaults(asked: OfferFilter) -> OfferFilter:
             if not bounds.ListFields():
                 bounds.min = least
         resources.cpu.arch = resources.cpu.arch or "x86"  # which most images are built for
+        if not resources.gpu.ListFields():  # or a few refusals would lead from cents to the dearest machines
+            resources.gpu.count.max = 0
     if not venue.spot_policy or (venue.reservation and venue.spot_policy == SpotPolicy.SPOT_POLICY_AUTO):
         venue.spot_policy = SpotPolicy.SPOT_POLICY_ON_DEMAND
     return wanted

@@ -34,8 +34,10 @@ def _problems(spec: VolumeSpec) -> Problems:
     for key in ("region", "availability_zone", "volume_id"):
         if getattr(spec, key) and not _WORD.fullmatch(getattr(spec, key)):
             yield key, "must be up to 128 letters, digits and `._-`"
-    if not spec.volume_id and not 0 < spec.size <= MAX_SIZE:
-        yield "size", "is required for a new volume, up to 64TB. `volume_id` adopts a disk that exists"
+    if not spec.volume_id and spec.size <= 0:
+        yield "size", "is required for a new volume. `volume_id` adopts a disk that exists"
+    if spec.size > MAX_SIZE:
+        yield "size", "must be at most 64TB"
     for key in ("size", "tags") if spec.volume_id else ():
         if getattr(spec, key):
             yield key, "is not for an adopted disk, which stays as it is. Remove it"

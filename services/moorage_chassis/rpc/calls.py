@@ -117,7 +117,10 @@ class _Call:
             return reply
         async with aclosing(self._handler(request, caller)) as replies:
             async for reply in replies:
-                await context.write(reply)
+                try:
+                    await context.write(reply)
+                except grpc.aio.InternalError:  # the caller hung up, and the context does not know yet
+                    break
         return None
 
     def _parse(self, raw: bytes | None, caller: Caller | None, *, first: bool = True) -> Message:

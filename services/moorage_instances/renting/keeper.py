@@ -69,7 +69,9 @@ class Keeper:
             else:
                 await self._ask(instance)
         except CloudError as error:
-            await self._write(instance, records.problem, f"{instance.backend} failed a call about it: {error}")
+            await self._write(
+                instance, records.problem, f"a call to {instance.backend} failed, and is repeated: {error}"
+            )
             backoff = self._backoffs.setdefault(instance_id, world.backoff(LONGEST_PAUSE))
             return world.now() + timedelta(seconds=backoff.next_delay())
         self._backoffs.pop(instance_id, None)

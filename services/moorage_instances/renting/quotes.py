@@ -87,9 +87,8 @@ class Quoter:
         return found
 
     async def offers_for_fleet(self, project: str, spec: FleetSpec, size: int) -> ListOffersResponse:
-        filters = terms.filters_for(
-            OrderSpec(groups=[Nodes(count=1)]), FleetSpec(blocks=spec.blocks, renting=spec.renting)
-        )
+        renting = Renting(resources=spec.renting.resources, venue=spec.renting.venue)
+        filters = terms.filters_for(OrderSpec(groups=[Nodes(count=1)]), FleetSpec(blocks=spec.blocks, renting=renting))
         try:
             return (
                 ListOffersResponse() if isinstance(filters, str) else await self.search(project, filters[0], None, size)

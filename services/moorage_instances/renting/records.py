@@ -33,6 +33,8 @@ def seen(tx: Transaction, instance: Instance, found: contract.Machine) -> None:
 
 
 def problem(tx: Transaction, instance: Instance, text: str) -> None:
+    if text and not instance.rented.problem:
+        orders.note_phase(tx, instance, text[0].upper() + text[1:MAX_PROBLEM])
     if instance.rented.problem != (text := text[:MAX_PROBLEM]):
         instance.rented.problem = text
         store.publish(tx, instance)

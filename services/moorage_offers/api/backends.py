@@ -1,6 +1,5 @@
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
@@ -12,7 +11,7 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_clouds.backend_rules import violations_of_backend
 from moorage_offers import backends
-from moorage_offers.checks import Checker, account_of
+from moorage_offers.checks import Checker, account_of, present_problem
 from moorage_offers.mirror import Mirror
 from moorage_offers.tables import Backend
 
@@ -25,13 +24,14 @@ class BackendApi:
         self._checker = checker
 
     async def list_backends(self, request: pb.ListBackendsRequest, caller: Caller) -> pb.ListBackendsResponse:
-        def read(session: Session) -> pb.ListBackendsResponse:
-            query = select(Backend).where(Backend.project == request.project, Backend.listed)
-            rows, token = read_page(session, query, Backend.type, request)
-            return pb.ListBackendsResponse(backends=map(backends.message_of, rows), next_page_token=token)
-
+        query = select(Backend).where(Backend.project == request.project, Backend.listed)
         await self._checker.await_checks(request.project)
-        return await self._db.read(read)
+        rows, token = await self._db.read(lambda session: read_page(session, query, Backend.type, request))
+        response = pb.ListBackendsResponse(backends=map(backends.message_of, rows), next_page_token=token)
+        for row, listed in zip(rows, response.backends, strict=True):
+            if request.check and row.sealed and not row.problem:
+                listed.problem = await present_problem(backends.access_to(row, self._vault))
+        return response
 
     async def set_backend(self, request: pb.SetBackendRequest, caller: Caller) -> pb.Backend:
         _only_admins(caller)
