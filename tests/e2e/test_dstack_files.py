@@ -65,3 +65,14 @@ def test_placement_keys_decide_whether_the_local_host_is_used(moorage, key, allo
     assert moorage.finish("true", **{key: allowing})[0].status == RunStatus.done
     refused, _ = moorage.finish("true", **{key: excluding})
     assert refused.status_message == f"No capacity: `local-0` is ruled out by the run's `{key}`"
+
+
+def test_the_flags_for_idle_machines_reach_the_spec(moorage):
+    def limit(*flags):
+        submitted = moorage.cli("apply", "-yd", "--json", "-f", moorage.task("true"), *flags)
+        return json.loads(submitted.out)["spec"]["idle_duration"]
+
+    assert limit("--idle-duration", "5m")["duration"] == "300s"
+    assert limit("--dont-destroy")["off"]
+    both = moorage.cli("apply", "-y", "-f", moorage.task("true"), "--idle-duration", "5m", "--dont-destroy", code=2)
+    assert "contradict" in both.err
