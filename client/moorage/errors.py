@@ -30,6 +30,11 @@ class InvalidArgument(MoorageError):
     def of(cls, *violations: Violation) -> "InvalidArgument":
         return cls("\n".join(f"{field}: {message}" for field, message in violations), violations=violations)
 
+    @classmethod
+    def of_spec(cls, *violations: Violation) -> "InvalidArgument":
+        """Their fields are named from the root of the request's `spec`."""
+        return cls.of(*(Violation(f"spec.{field}" if field else "spec", text) for field, text in violations))
+
 
 class Unauthenticated(MoorageError):
     code = "UNAUTHENTICATED"

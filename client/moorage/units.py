@@ -36,3 +36,8 @@ def count_of(amount: float, noun: str) -> str:
 
 def dollars(price: float) -> str:
     return f"${price:,.4f}" if price < 1 else f"${price:,.2f}"
+
+
+def capitalized(phrase: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return phrase[:1].upper() + phrase[1:]

@@ -18,7 +18,7 @@ from moorage.wire.status import from_rpc_error
 from moorage_chassis.service import Chassis
 from moorage_chassis.world import run_in
 from moorage_clouds import providers
-from moorage_clouds.contract import Cloud, Owner
+from moorage_clouds.contract import Account, Cloud, Owner
 from moorage_clouds.errors import Denied
 from moorage_clouds.policy import CloudPolicy
 
@@ -88,6 +88,12 @@ class Clouds:
     def _connect(self, backend: Backend) -> Cloud:
         owner = Owner(self.policy.installation, backend.project)
         cloud = providers.installed()[backend.spec.type].connect(backend.spec, owner)
-        if (account := cloud.account().id) != backend.account:
-            raise Denied(f"the credentials are now for the account {account}, and were for {backend.account}")
+        if problem := account_problem(backend, cloud.account()):
+            raise Denied(problem)
         return cloud
+
+
+def account_problem(backend: Backend, found: Account) -> str:
+    if found.id == backend.account:
+        return ""
+    return f"the credentials are now for the account {found.id}, and were for {backend.account}"

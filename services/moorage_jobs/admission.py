@@ -49,4 +49,4 @@ def check_volumes(spec: RunSpec, found: Mapping[str, Volume]) -> None:
 
 def _refuse(violations: list[Violation]) -> None:
     if violations:
-        raise InvalidArgument.of(*(Violation(f"spec.{field}".rstrip("."), text) for field, text in violations))
+        raise InvalidArgument.of_spec(*violations)

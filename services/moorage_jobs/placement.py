@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Instance
 from moorage.api.instances.v1.internal_pb2 import Claim, Gang
@@ -80,7 +81,6 @@ class _Planner:
         # Hosts that will take a job in a moment, so that renting another would be a waste.
         self._coming = {*market.settling, *(host.id for host in hosts if _is_rented_for_all(host))}
         self._known: dict[bytes, tuple[Shape, list[Group]]] = {}
-        self._by_id = {host.id: host for host in hosts} if market.orders else {}
 
     def follow(self, order: Order, queue: Queue) -> bool:
         """Returns whether its run is bound to it. Once machines are being rented, a run takes no others."""
@@ -89,7 +89,7 @@ class _Planner:
             self.plan.spent_orders.append(order.id)
             return False
         shape = self._market.shelf.resolve(waiter.shape)
-        if self._is_blind_to(shape):
+        if self._market.shelf.is_blind_to(shape):
             return True
         if order.status == OrderStatus.failed:
             self.plan.failed_orders.append((waiter, Setback(order.status_message, order.silent_machines)))
@@ -107,7 +107,7 @@ class _Planner:
     def serve(self, waiter: Waiter, behind: Iterator[Waiter]) -> bool:
         """Returns whether the next of its line gets a turn."""
         shape, groups = self._groups_of(waiter)
-        if self._is_blind_to(shape):
+        if self._market.shelf.is_blind_to(shape):
             return False
         if claims := self._claims(groups):
             self._grant(waiter, shape, claims)
@@ -132,8 +132,9 @@ class _Planner:
         self.plan.hopeless.extend((member, why) for member in (waiter, *(() if can_order else behind)))
         return can_order
 
-    def _is_blind_to(self, shape: Shape) -> bool:
-        return bool(shape.volumes) and not self._market.shelf.is_known
+    @cached_property
+    def _by_id(self) -> dict[str, Instance]:
+        return {host.id: host for host in self._hosts}
 
     def _groups_of(self, waiter: Waiter) -> tuple[Shape, list[Group]]:
         if waiter.shape in self._known:
@@ -171,7 +172,7 @@ class _Planner:
             if free := self._room.get(claim.instance_id):
                 self._room[claim.instance_id] = [each for each in free if each not in claim.allocation.blocks]
         for claim, node in zip(claims, gangs.shapes_by_rank(shape) if shape.volumes else (), strict=False):
-            host = next(host for host in self._hosts if host.id == claim.instance_id)
+            host = self._by_id[claim.instance_id]
             chosen = self.plan.volume_ids[claim.allocation.attempt_id] = volume_choice.chosen(node, host)
             self._market.shelf.take(chosen, host.id)
         self.plan.gangs.append(Gang(claims=claims, order_id=order_id))

@@ -176,7 +176,7 @@ class Scheduler:
                         changes.lost[attempt_id] = loss
                 elif waiter := self._queue.get(attempt_id):
                     shape = gangs.shapes_by_rank(shelf.resolve(waiter.shape))[waiter.attempt_ids.index(attempt_id)]
-                    if shape.volumes and not shelf.is_known:
+                    if shelf.is_blind_to(shape):
                         continue
                     env = RunSpec(env=host.env).SerializeToString()
                     sealed = self._chassis.vault.seal(env) if env else None

@@ -20,9 +20,13 @@ class Shelf:
     def __init__(
         self, volumes: Iterable[Volume] = (), taken: Mapping[str, str] | None = None, *, is_known: bool = True
     ) -> None:
-        self.is_known = is_known
+        self._is_known = is_known
         self._by_name = {(each.project, each.name): each for each in volumes if each.status in USABLE}
         self._taken = dict(taken or {})
+
+    def is_blind_to(self, shape: Shape) -> bool:
+        """It mounts volumes, and their service has not been heard yet."""
+        return bool(shape.volumes) and not self._is_known
 
     def named(self, project: str, names: Iterable[str]) -> list[Volume]:
         return [self._by_name[project, name] for name in names if (project, name) in self._by_name]

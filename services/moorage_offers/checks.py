@@ -9,12 +9,14 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from moorage.api.offers.v1 import backends_pb2
+from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
+from moorage.units import capitalized
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_clouds import providers
+from moorage_clouds.access import account_problem
 from moorage_clouds.contract import Account, Owner
 from moorage_clouds.errors import CloudError
 from moorage_offers import backends, topics
@@ -39,16 +41,13 @@ async def account_of(project: str, spec: BackendSpec) -> Account | str:
         return f"The credentials for {spec.type} failed their check: {error}"
 
 
-async def present_problem(backend: backends_pb2.Backend) -> str:
+async def present_problem(backend: pb.Backend) -> str:
     """Of credentials that once passed, and may have expired."""
     try:
         answer = await asyncio.wait_for(account_of(backend.project, backend.spec), PATIENCE)
     except TimeoutError:
         return "The provider does not answer"
-    if isinstance(answer, str):
-        return answer
-    is_other = answer.id != backend.account
-    return f"The credentials are now for the account {answer.id}, and were for {backend.account}" * is_other
+    return answer if isinstance(answer, str) else capitalized(account_problem(backend, answer))
 
 
 class Checker:

@@ -68,7 +68,7 @@ class Keeper:
             return await self._record(
                 volume, await self._call(volume, lambda disks: disks.find(region, volume.disk_id))
             )
-        await self._clouds.hold(volume.id, volume.project, volume.backend, f"the volume `{volume.name}`")
+        await self._hold_backend(volume)
         zone = volume.zone or (await self._call(volume, lambda disks: disks.zones(region)))[0]
         if not await self._write(volume, partial(_intend, zone=zone)):
             return None
@@ -84,7 +84,7 @@ class Keeper:
         return await self._record(volume, disk)
 
     async def _adopt(self, volume: Volume) -> None:
-        await self._clouds.hold(volume.id, volume.project, volume.backend, f"the volume `{volume.name}`")
+        await self._hold_backend(volume)
         disk = await self._call(volume, lambda disks: disks.find(volume.region, volume.disk_id))
         if disk is None:
             raise Refused(f"{volume.region} has no disk {volume.disk_id}")
@@ -157,6 +157,9 @@ class Keeper:
         elif (await self._host(volume)).status == InstanceStatus.terminated:
             message = f"Forgotten. `{volume.instance}` has left its fleet, and still has the folder {volume.id}"
             await self._write(volume, partial(life.finish, message=message))
+
+    async def _hold_backend(self, volume: Volume) -> None:
+        await self._clouds.hold(volume.id, volume.project, volume.backend, f"the volume `{volume.name}`")
 
     def _is_fresh(self, volume: Volume) -> bool:
         return bool(volume.asked_at and self._chassis.world.now() < volume.asked_at + self._clouds.policy.list_lag)

@@ -13,18 +13,11 @@ from moorage_clouds.errors import Denied, NoQuota, Refused, SoldOut, Unsure
 from tests.clouds.harness import OWNER, Renter, entries, new_token
 from tests.support.aws.cloud import HANG_UP, Fault
 from tests.support.aws.ec2 import PAGE
-from tests.support.aws.harness import REGION, AwsHarness, offer_of, spec_of
+from tests.support.aws.harness import REGION, offer_of, spec_of
 from tests.support.aws.vpcs import make_vpc
 
 ROOT = Path(__file__).parents[2]
 SPOT = offer_of("m5.large", spot=True)
-
-
-@pytest.fixture
-def harness(monkeypatch):
-    harness = AwsHarness(monkeypatch)
-    yield harness
-    harness.cloud.close()
 
 
 @pytest.fixture

@@ -19,13 +19,6 @@ from tests.support.machines import PATH
 from tests.support.waiting import until
 
 
-@pytest.fixture
-def harness(monkeypatch):
-    harness = AwsHarness(monkeypatch)
-    yield harness
-    harness.cloud.close()
-
-
 class TestAws(Contract):
     pass
 

@@ -144,15 +144,14 @@ def _update(client: Client, spec: RunSpec) -> Run:
 
 
 def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec | VolumeSpec]:
-    from moorage.config import document, loading, reader
+    from moorage.config import loading, reader
 
     def warn(text: str) -> None:
         say(text, "yellow")
 
     choices, path = flags.choices_of(given), Path(file or "")
     if file == "-":
-        reading = reader.read_content(sys.stdin.buffer.read(document.MAX_FILE_SIZE + 1), "stdin")
-        return loading.specs_of(reading, Path.cwd(), choices, warn)
+        return loading.specs_of(reader.read_stdin(), Path.cwd(), choices, warn)
     return loading.load(loading.default_file(path) if os.path.isdir(path) else path, choices, warn)
 
 

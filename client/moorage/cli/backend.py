@@ -43,13 +43,12 @@ def list_backends(as_json: bool, project: str | None) -> None:
 @options.project
 def set_backend(file: str, as_json: bool, project: str | None) -> None:
     """Check a backend's credentials, and add or replace it."""
-    from moorage.config import document, reader, to_backend
+    from moorage.config import reader, to_backend
     from moorage.config.problems import ConfigError
     from moorage.config.server import Backend as Keys
     from moorage.config.support import refusals_of
 
-    content = sys.stdin.buffer.read(document.MAX_FILE_SIZE + 1) if file == "-" else None
-    reading = reader.read(file, Keys) if content is None else reader.read_content(content, "stdin", Keys)
+    reading = reader.read_stdin(kind=Keys) if file == "-" else reader.read(file, Keys)
     found = next(iter(reading.checked()), None)
     if found is None or not isinstance(found.model, Keys):
         raise InvalidArgument(f"{reading.file} is empty. A backend needs `type` and `creds`.")

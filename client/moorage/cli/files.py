@@ -75,12 +75,9 @@ def init(remove: bool, **given: Any) -> None:
 
 
 def _read(file: str) -> "Reading":
-    from moorage.config import document, loading, reader
+    from moorage.config import loading, reader
 
-    if file == "-":
-        reading = reader.read_content(sys.stdin.buffer.read(document.MAX_FILE_SIZE + 1), file)
-    else:
-        reading = reader.read(file)
+    reading = reader.read_stdin(file) if file == "-" else reader.read(file)
     reading.warnings = sorted(
         [*reading.warnings, *loading.foresee(reading, Path(file).absolute().parent)], key=lambda each: each.line
     )

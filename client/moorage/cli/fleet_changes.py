@@ -8,7 +8,7 @@ from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus
 from moorage.cli import describe, offer_tables, options
 from moorage.cli.host_tables import show_hosts
-from moorage.cli.output import print_json, print_table, progress, say
+from moorage.cli.output import print_facts, print_json, progress, say
 from moorage.sdk.client import Client
 from moorage.units import count_of
 
@@ -86,7 +86,7 @@ def _show_plan(project: str, spec: FleetSpec, plan: FleetPlan) -> None:
         "Keep": ", ".join(map(_label, plan.kept)),
         "Remove": ", ".join(_label(host) + " (once its jobs end)" * bool(host.allocations) for host in plan.removed),
     }
-    print_table((row for row in facts.items() if row[1]), err=True)
+    print_facts(facts, err=True)
     say("")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.cli.output import Cell, Styled, print_table, say
-from moorage.units import count_of, dollars, format_gb
+from moorage.units import capitalized, count_of, dollars, format_gb
 
 
 def show_hosts(hosts: Sequence[Instance], *, verbose: bool = False, err: bool = False) -> None:
@@ -19,7 +19,7 @@ def show_hosts(hosts: Sequence[Instance], *, verbose: bool = False, err: bool = 
     print_table(rows, (*header, *more), err=err)
     for host in hosts:
         for problem in _problems(host):
-            say(f"`{host.name}`: {problem[0].upper()}{problem[1:]}.", "yellow")
+            say(f"`{host.name}`: {capitalized(problem)}.", "yellow")
 
 
 def _problems(host: Instance) -> Iterator[str]:

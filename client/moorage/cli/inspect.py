@@ -9,7 +9,7 @@ import click
 from moorage.api.jobs.v1.runs_pb2 import Job, ListRunsResponse, Run
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunStatus
 from moorage.cli import describe, options
-from moorage.cli.output import Cell, print_json, print_table, printable, say
+from moorage.cli.output import Cell, print_facts, print_json, print_table, printable, say
 from moorage.sdk.client import Client
 from moorage.units import dollars, format_bytes
 
@@ -81,7 +81,7 @@ def get(name: str, as_json: bool, project: str | None) -> None:
         "Editor": describe.editor_link(run),
         "Stops": describe.inactivity(run) if spec.HasField("dev_environment") else "",
     }
-    print_table(row for row in facts.items() if row[1])
+    print_facts(facts)
     if len(run.jobs) > 1:
         click.echo()
         print_table(map(_node_row, run.jobs), ("JOB", "STATUS", "HOST", "ADDRESS", "SHARE", "MESSAGE"))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TextIO
 
@@ -50,6 +50,11 @@ def as_json(message: Message) -> dict[str, Any]:
 
 def print_json(message: Message) -> None:
     click.echo(json.dumps(as_json(message), indent=2))
+
+
+def print_facts(facts: Mapping[str, Cell], *, err: bool = False) -> None:
+    """Leaves out those that are empty."""
+    print_table((row for row in facts.items() if row[1]), err=err)
 
 
 def print_table(rows: Iterable[Sequence[Cell]], header: Sequence[str] = (), *, err: bool = False) -> None:

@@ -3,7 +3,7 @@
 from moorage.api.jobs.v1.runs_pb2 import RunPlan, Verdict
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.cli import describe, offer_tables
-from moorage.cli.output import print_table, say
+from moorage.cli.output import print_facts, print_table, say
 from moorage.sdk.git import without_credentials
 from moorage.wire.nodes import groups_of, node_count
 
@@ -21,7 +21,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
         "Volumes": describe.volumes(spec),
         "Image": spec.image or (f"the default, because {plan.container_reason}" if plan.container_reason else ""),
     }
-    print_table((row for row in facts.items() if row[1]), err=True)
+    print_facts(facts, err=True)
     say("")
     rows = (
         (each.placement.instance, describe.runtime(each.placement), describe.share(each.placement), each.reason)

@@ -9,7 +9,7 @@ import click
 from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import ListVolumesResponse, Volume, VolumeSpec
 from moorage.cli import describe, options
-from moorage.cli.output import Cell, Styled, print_json, print_table, progress, say
+from moorage.cli.output import Cell, Styled, print_facts, print_json, print_table, progress, say
 from moorage.errors import NotFound
 from moorage.sdk.client import Client
 from moorage.units import format_duration, format_gb
@@ -74,7 +74,7 @@ def apply_volume(client: Client, spec: VolumeSpec, *, yes: bool, detach: bool, a
         "Adopts": spec.volume_id,
         "Cleanup": f"after {format_duration(limit)} without use" if limit else "",
     }
-    print_table((row for row in facts.items() if row[1]), err=True)
+    print_facts(facts, err=True)
     say("")
     if not yes:
         options.confirm("Update the volume?" if exists else "Make the volume?", default=True)

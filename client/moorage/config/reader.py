@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +62,10 @@ def read(path: str | os.PathLike[str], kind: type[Model] | None = None) -> Readi
         return read_content(document.read_file(Path(path)), os.fspath(path), kind)
     except ConfigError as error:
         return Reading(os.fspath(path), errors=error.problems)
+
+
+def read_stdin(name: str = "stdin", kind: type[Model] | None = None) -> Reading:
+    return read_content(sys.stdin.buffer.read(document.MAX_FILE_SIZE + 1), name, kind)
 
 
 def read_content(content: bytes, file: str, kind: type[Model] | None = None) -> Reading:

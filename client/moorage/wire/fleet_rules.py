@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 
-from moorage.api.instances.v1.spec_pb2 import FleetSpec, RuntimePolicy, SshHost, SshLogin
+from moorage.api.instances.v1.spec_pb2 import FleetSpec, Renting, RuntimePolicy, SshHost, SshLogin
 from moorage.errors import Violation
 from moorage.wire.backends import LOCAL
 from moorage.wire.renting import tag_problem
@@ -16,6 +16,10 @@ MAX_HOSTS = 1000
 MAX_BLOCKS = 4096
 MAX_ENV_SIZE = 100 << 10
 HOSTNAME = re.compile(r"[A-Za-z0-9_:][A-Za-z0-9_.:%-]{0,252}")
+
+
+def most_of(renting: Renting) -> int:
+    return renting.max if renting.HasField("max") else MAX_HOSTS
 
 
 def place_of(host: SshHost) -> str:
@@ -61,13 +65,7 @@ def _renting(spec: FleetSpec) -> Problems:
     renting = spec.renting
     if spec.hosts or spec.network:
         yield "renting", "cannot be set together with hosts of your own. Make two fleets"
-    if (
-        not 0
-        <= renting.min
-        <= (renting.target or renting.min)
-        <= (renting.max if renting.HasField("max") else MAX_HOSTS)
-        <= MAX_HOSTS
-    ):
+    if not 0 <= renting.min <= (renting.target or renting.min) <= most_of(renting) <= MAX_HOSTS:
         yield "renting", f"must have `min`, `target` and `max` in rising order, up to {MAX_HOSTS:,}"
     if problem := tag_problem(renting.tags):
         yield "renting.tags", problem

@@ -179,7 +179,7 @@ class FleetApi:
                 except ValueError as error:
                     violations.append(Violation(f"hosts[{index}].{field}.private_key", str(error)))
         if violations:
-            raise InvalidArgument.of(*(Violation(f"spec.{field}", text) for field, text in violations))
+            raise InvalidArgument.of_spec(*violations)
 
 
 def _fleet(session: Session, project: str, name_or_id: str) -> pb.Fleet:

@@ -91,7 +91,7 @@ class Keeper:
                 return
             found = await self._call(instance, lambda machines: machines.create(launch))
         except Refused as error:
-            await self._marks.after(instance.project, rental.offer, "" if rental.last_zone else rental.zone, error)
+            await self._mark(instance, error)
             await self._write(
                 instance, records.refused, error, is_settled=is_first or isinstance(error, SoldOut | NoQuota)
             )
@@ -134,8 +134,7 @@ class Keeper:
         was_taken = found is not None and found.cause == contract.Cause.INTERRUPTED and not machine.interrupted
         if step == Step.GIVE_UP or (step == Step.BURY and (was_taken or not standing.is_doomed)):
             if standing.is_booting:
-                zone = "" if machine.rental.last_zone else machine.rental.zone
-                await self._marks.after(instance.project, machine.rental.offer, zone, records.late_failure(found))
+                await self._mark(instance, records.late_failure(found))
             await self._write(instance, records.lost, found)
         if step == Step.BURY:
             await self._write(instance, records.gone)
@@ -168,6 +167,11 @@ class Keeper:
         if not tokens or (await self._call(instance, clear) and not may_be_unlisted):
             await self._clouds.lift_hold(instance.id, instance.project, instance.backend)
             await self._write(instance, removal.finish, instance.message)
+
+    async def _mark(self, instance: Instance, error: CloudError) -> None:
+        """After the last zone, the whole region is marked."""
+        rental = instance.rented.rental
+        await self._marks.after(instance.project, rental.offer, "" if rental.last_zone else rental.zone, error)
 
     def _patience_with(self, instance: Instance) -> timedelta:
         """One that was woken for a result gets the time to boot, and to shut itself down again with that result."""

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.renting_pb2 import OrderSpec, Trail
 from moorage.api.instances.v1.states_pb2 import InstanceStatus, OrderStatus
+from moorage.units import capitalized
 from moorage.wire.messages import copy_of
 from moorage_chassis.db.database import Transaction
 from moorage_instances import removal, store, topics
@@ -69,7 +70,7 @@ def note_phase(tx: Transaction, instance: Instance, phase: str) -> None:
 def note_failure(tx: Transaction, order: Order, failure: str, closed: Iterable[str] = ()) -> None:
     edit(order).closed.extend(closed)
     order.trail.last_failure = failure[:MAX_MESSAGE]
-    note(tx, order, failure[0].upper() + failure[1:])
+    note(tx, order, capitalized(failure))
 
 
 def fail_try(
@@ -77,7 +78,7 @@ def fail_try(
 ) -> None:
     """Gives back a machine that did not come up, with all that were rented beside it."""
     order = tx.session.get(Order, instance.order_id or "")
-    removal.start(tx, instance, force=True, why=failure[0].upper() + failure[1:])
+    removal.start(tx, instance, force=True, why=capitalized(failure))
     if order is None or order.status != OrderStatus.renting:
         return
     note_failure(tx, order, failure, closed)

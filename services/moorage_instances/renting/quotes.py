@@ -89,14 +89,13 @@ class Quoter:
     async def offers_for_fleet(self, project: str, spec: FleetSpec, size: int) -> ListOffersResponse:
         renting = Renting(resources=spec.renting.resources, venue=spec.renting.venue)
         filters = terms.filters_for(OrderSpec(groups=[Nodes(count=1)]), FleetSpec(blocks=spec.blocks, renting=renting))
+        assert not isinstance(filters, str)  # an order that asks for nothing clashes with nothing
         try:
-            return (
-                ListOffersResponse() if isinstance(filters, str) else await self.search(project, filters[0], None, size)
-            )
-        except (Clash, CloudError) as error:
-            raise FailedPrecondition(
-                f"Nothing can be rented: {explain(error) if isinstance(error, Clash) else error}."
-            ) from None
+            return await self.search(project, filters[0], None, size)
+        except Clash as clash:
+            raise FailedPrecondition(f"Nothing can be rented: {explain(clash)}.") from None
+        except CloudError as error:
+            raise FailedPrecondition(f"Nothing can be rented: {error}.") from None
 
     async def search(self, project: str, wanted: OfferFilter, beside: Rental | None, size: int) -> ListOffersResponse:
         """Raises Clash and CloudError."""

@@ -1,6 +1,7 @@
 """Writes down what a provider has said of a machine."""
 
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage.units import capitalized
 from moorage_chassis.db.database import Transaction
 from moorage_clouds import contract
 from moorage_clouds.contract import Cause, State
@@ -33,9 +34,10 @@ def seen(tx: Transaction, instance: Instance, found: contract.Machine) -> None:
 
 
 def problem(tx: Transaction, instance: Instance, text: str) -> None:
+    text = text[:MAX_PROBLEM]
     if text and not instance.rented.problem:
-        orders.note_phase(tx, instance, text[0].upper() + text[1:MAX_PROBLEM])
-    if instance.rented.problem != (text := text[:MAX_PROBLEM]):
+        orders.note_phase(tx, instance, capitalized(text))
+    if instance.rented.problem != text:
         instance.rented.problem = text
         store.publish(tx, instance)
 

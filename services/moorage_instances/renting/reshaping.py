@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.api.instances.v1.spec_pb2 import Renting
+from moorage.wire.fleet_rules import most_of
 from moorage_instances.renting import terms
 from moorage_instances.tables import Instance
 
@@ -17,4 +18,4 @@ def misfits(members: Sequence[Instance], renting: Renting) -> dict[str, str]:
     rest = sorted(
         (each for each in members if each.id not in reasons), key=lambda each: (not each.holdings, each.number)
     )
-    return reasons | {each.id: "Its fleet's `nodes` was lowered" for each in rest[terms.most_of(renting) :]}
+    return reasons | {each.id: "Its fleet's `nodes` was lowered" for each in rest[most_of(renting) :]}

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.renting_pb2 import OrderSpec
 from moorage.api.instances.v1.states_pb2 import InstanceStatus, OrderStatus
+from moorage.wire.fleet_rules import most_of
 from moorage_instances import store
 from moorage_instances.renting import terms
 from moorage_instances.tables import Fleet, Instance, Order, Phase
@@ -24,6 +25,11 @@ class Census(NamedTuple):
     def size(self) -> int:
         return len(self.staying) + self.coming
 
+    @property
+    def idle(self) -> list[Instance]:
+        """Without those that are kept for an order."""
+        return [each for each in self.staying if each.status == InstanceStatus.idle and not each.order_id]
+
 
 def census_of(session: Session, fleet: Fleet) -> Census:
     under_way = select(Order.id, Order.to_rent).where(Order.fleet_id == fleet.id, Order.status == OrderStatus.renting)
@@ -37,14 +43,23 @@ def census_of(session: Session, fleet: Fleet) -> Census:
     return Census(staying, sum(coming.values()), len(members) - len(staying))
 
 
+def least_of(fleet: Fleet) -> int:
+    return max(fleet.spec.renting.min, fleet.goal)
+
+
+def surplus(fleet: Fleet, census: Census) -> int:
+    """How many may leave."""
+    return max(0, len(census.staying) - least_of(fleet))
+
+
 def room_in(fleet: Fleet, census: Census) -> int:
-    return terms.most_of(fleet.spec.renting) - census.size - census.leaving
+    return most_of(fleet.spec.renting) - census.size - census.leaving
 
 
 def seats_for(session: Session, fleet: Fleet, order: OrderSpec) -> Sequence[str] | None:
     """For each rank a spare, or nothing where one is to be rented. None if the fleet has no room."""
     census = census_of(session, fleet)
-    idle = {each.id for each in census.staying if each.status == InstanceStatus.idle and not each.order_id}
+    idle = {each.id for each in census.idle}
     spares = sorted(
         (spare for spare in order.on_hand.spares if spare.instance_id in idle), key=lambda spare: len(spare.groups)
     )
@@ -60,7 +75,7 @@ def can_ever_serve(session: Session, fleet: Fleet, order: OrderSpec) -> bool:
     """Machines up to its `min` never leave, even if they are of no use to the run."""
     renting, fitting = fleet.spec.renting, order.on_hand.fitting.get(fleet.name, 0)
     useless = max(0, min(renting.min, len(census_of(session, fleet).staying)) - fitting)
-    return len(terms.groups_by_rank(order)) <= terms.most_of(renting) - useless
+    return len(terms.groups_by_rank(order)) <= most_of(renting) - useless
 
 
 def in_the_way(session: Session, fleet: Fleet, order: OrderSpec) -> list[Instance]:
@@ -68,6 +83,4 @@ def in_the_way(session: Session, fleet: Fleet, order: OrderSpec) -> list[Instanc
     census = census_of(session, fleet)
     fitting, spares = order.on_hand.fitting.get(fleet.name, 0), {spare.instance_id for spare in order.on_hand.spares}
     lacking = len(terms.groups_by_rank(order)) - fitting - room_in(fleet, census) - census.leaving
-    idle = [each for each in census.staying if each.status == InstanceStatus.idle and not each.order_id]
-    above_least = len(census.staying) - max(fleet.spec.renting.min, fleet.goal)
-    return [each for each in idle if each.id not in spares][: max(0, min(lacking, above_least))]
+    return [each for each in census.idle if each.id not in spares][: max(0, min(lacking, surplus(fleet, census)))]

@@ -7,16 +7,12 @@ from moorage.api.common.v1.resources_pb2 import Resources
 from moorage.api.instances.v1.renting_pb2 import OrderSpec, Rental
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, Renting
 from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
-from moorage.wire.fleet_rules import MAX_HOSTS
+from moorage.wire.fleet_rules import most_of
 from moorage.wire.messages import copy_of
 from moorage.wire.renting import Clash, excluding_key, overlap, rule_against, span_of, with_defaults
 
 IDLE_FOR_FLEET = timedelta(days=3)
 IDLE_FOR_RUN = timedelta(minutes=5)
-
-
-def most_of(renting: Renting) -> int:
-    return renting.max if renting.HasField("max") else MAX_HOSTS
 
 
 def groups_by_rank(order: OrderSpec) -> list[int]:

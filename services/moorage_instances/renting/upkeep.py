@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.renting_pb2 import Nodes, OrderSpec
-from moorage.api.instances.v1.states_pb2 import FleetStatus, InstanceStatus
+from moorage.api.instances.v1.states_pb2 import FleetStatus
 from moorage.units import format_duration
 from moorage.wire.renting import NEVER
 from moorage_chassis.db.database import Transaction
@@ -43,7 +43,7 @@ class Upkeep:
 
 
 def shortfall(fleet: Fleet, census: Census) -> int:
-    return max(0, max(fleet.spec.renting.min, fleet.goal) - census.size) if fleet.failures < MAX_FAILURES else 0
+    return max(0, room.least_of(fleet) - census.size) if fleet.failures < MAX_FAILURES else 0
 
 
 def _do_chores(tx: Transaction) -> None:
@@ -62,19 +62,18 @@ def _chores(session: Session, now: datetime) -> Iterator[Chore]:
             yield now, partial(_drop_goal, fleet=fleet)
         elif count := max(0, min(missing, room.room_in(fleet, census))):
             yield fleet.refill_at or now, partial(_refill, fleet=fleet, count=count)
-        elif (fleet.goal or fleet.failures) and len(census.staying) >= max(fleet.spec.renting.min, fleet.goal, 1):
+        elif (fleet.goal or fleet.failures) and len(census.staying) >= max(room.least_of(fleet), 1):
             yield now, partial(_call_it_full, fleet=fleet)
         yield from _dismissals(fleet, census)
 
 
 def _dismissals(fleet: Fleet, census: Census) -> Iterator[Chore]:
     idle: list[tuple[datetime, Instance, str]] = []
-    for instance in census.staying:
+    for instance in census.idle:
         since, limit = instance.rented.idle_since, terms.idle_limit(fleet.spec.renting, instance.rented.rental)
-        if since and limit != NEVER and instance.status == InstanceStatus.idle and not instance.order_id:
+        if since and limit != NEVER:
             idle.append((since + limit, instance, f"It was idle for its `idle_duration` of {format_duration(limit)}"))
-    spare = len(census.staying) - max(fleet.spec.renting.min, fleet.goal)
-    for at, instance, why in sorted(idle, key=lambda entry: entry[0])[: max(0, spare)]:
+    for at, instance, why in sorted(idle, key=lambda entry: entry[0])[: room.surplus(fleet, census)]:
         yield at, partial(removal.start, instance=instance, force=False, why=why)
 
 

@@ -2,7 +2,7 @@ from google.protobuf.empty_pb2 import Empty
 from sqlalchemy import select
 
 from moorage.api.offers.v1 import backends_pb2 as pb
-from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
+from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from moorage.wire.backends import backend_named
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
@@ -38,7 +38,7 @@ class BackendApi:
         project, spec = request.project, request.spec
         spec.type = backend_named(spec.type)
         if violations := violations_of_backend(spec):
-            raise InvalidArgument.of(*(Violation(f"spec.{field}", text) for field, text in violations))
+            raise InvalidArgument.of_spec(*violations)
         account = await account_of(project, spec) if spec.HasField("credentials") else None
         if isinstance(account, str):
             raise FailedPrecondition(f"{account}. Nothing was changed.", reason="CREDENTIALS_FAILED")

@@ -33,7 +33,7 @@ class VolumeApi:
             phrase = f"cannot be `{spec.backend[:60]}`. Moorage has volumes on {', '.join(able)}"
             raise InvalidArgument.of(Violation("spec.backend", phrase))
         if violations := violations_of_volume(spec):
-            raise InvalidArgument.of(*(Violation(f"spec.{field}", text) for field, text in violations))
+            raise InvalidArgument.of_spec(*violations)
         if spec.backend == LOCAL and not caller.admin:
             raise PermissionDenied("Only a global admin may use the server's own machine.")
         if spec.backend not in OWN_HOSTS:

@@ -1,5 +1,6 @@
 """What all of EC2's records share: ids, tags, filters, and being unknown for a while."""
 
+import abc
 import re
 import secrets
 import time
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from tests.support.aws.faults import Fault
 
 
-class Record:
+class Record(abc.ABC):
     not_found = ""
 
     def __init__(self, region, prefix, tags):
@@ -19,9 +20,9 @@ class Record:
     def is_known(self):
         return time.monotonic() - self._born >= min(self._lag, self.home.cloud.lag)
 
+    @abc.abstractmethod
     def filterable(self):
         """Its value for each filter that is not about tags."""
-        raise NotImplementedError
 
     def tag_list(self):
         return [{"Key": key, "Value": value} for key, value in self.tags.items()]
