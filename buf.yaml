@@ -7,6 +7,8 @@ modules:
         # Standard methods return the resource itself, as in Google's AIPs.
         - RPC_REQUEST_RESPONSE_UNIQUE
         - RPC_RESPONSE_STANDARD_NAME
+      # Envoy has chosen these names.
+      ignore: [protos/moorage/api/proxy/envoy]
       ignore_only:
         # States are spelled in JSON as users know them: "done", not "RUN_STATUS_DONE".
         ENUM_VALUE_PREFIX: &states

@@ -7,17 +7,13 @@ from typing import Any
 from envoy_data_plane.envoy.config.bootstrap import v3 as boot
 from envoy_data_plane.envoy.config.cluster import v3 as cluster
 from envoy_data_plane.envoy.config.core import v3 as core
-from envoy_data_plane.envoy.config.endpoint import v3 as endpoint
 from envoy_data_plane.envoy.config.listener import v3 as listener
 from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.filters.http.grpc_json_transcoder import v3 as transcoder
 from envoy_data_plane.envoy.extensions.filters.http.grpc_web import v3 as grpc_web
 from envoy_data_plane.envoy.extensions.filters.http.lua import v3 as lua
 from envoy_data_plane.envoy.extensions.filters.http.router import v3 as router
-from envoy_data_plane.envoy.extensions.filters.listener.tls_inspector import v3 as sni
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
-from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
-from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstream
 from envoy_data_plane.google.protobuf import Any as Packed
 from google.api import annotations_pb2
 from google.protobuf.descriptor import ServiceDescriptor
@@ -27,27 +23,26 @@ from grpc_health.v1 import health_pb2
 
 from moorage.wire.channels import OWN_NAME
 from moorage.wire.contracts import owner_of, public_services, with_imports
+from moorage_chassis.envoy import messages
+from moorage_chassis.envoy.messages import NEVER, tls_from_files
+from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_gateway.known_fields import lua_script
+from moorage_gateway.steering import steered
 
 OWN_SERVICE = "gateway"
 HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 HEALTH_PATH = "/v1/health"
 # The two versions have the same messages, and the Python library serves only the first.
 REFLECTION_PATHS = tuple(f"/grpc.reflection.{v}.ServerReflection/ServerReflectionInfo" for v in ("v1alpha", "v1"))
-NEVER = timedelta(0)
 # Pings find a laptop that went to sleep, whose tunnels would keep a dev environment from going idle.
 PING_AFTER = timedelta(seconds=60)
-# Envoy refuses streams past 1,024 by default, and every agent and follower holds some open.
-MAX_STREAMS = 1_000_000
-STREAM_WINDOW = 2 << 20
-CONNECTION_WINDOW = (1 << 31) - 1
 MAX_JSON_REQUEST = 8 << 20
 MAX_JSON_REPLY = 64 << 20
 NOT_FOUND = '{"code": 5, "message": "There is no such call. Paths start with /v1/."}\n'
 
 
 def build(config: Mapping[str, Any]) -> boot.Bootstrap:
-    """`sockets` has the Unix socket of each service. `own` and `shown` each name a certificate and its key."""
+    """`sockets` has each service's and the relay's. `own` and `shown` each name a certificate and its key."""
     filters: dict[str, Any] = {
         "grpc_web": grpc_web.GrpcWeb(),
         "known_fields": lua.Lua(default_source_code=core.DataSource(inline_string=lua_script(public_services()))),
@@ -57,47 +52,47 @@ def build(config: Mapping[str, Any]) -> boot.Bootstrap:
     manager = http.HttpConnectionManager(
         stat_prefix="api",
         stream_idle_timeout=NEVER,
-        request_headers_timeout=timedelta(seconds=30),
-        http2_protocol_options=_http2(MAX_STREAMS, core.KeepaliveSettings(interval=PING_AFTER, timeout=PING_AFTER)),
+        request_headers_timeout=messages.HEADERS_TIMEOUT,
+        http2_protocol_options=messages.http2(messages.MAX_STREAMS, PING_AFTER),
         generate_request_id=False,
         route_config=route.RouteConfiguration(
             virtual_hosts=[route.VirtualHost(name="api", domains=["*"], routes=list(_routes()))]
         ),
         http_filters=[http.HttpFilter(name=name, typed_config=Packed.pack(config)) for name, config in filters.items()],
+        upgrade_configs=[
+            http.HttpConnectionManagerUpgradeConfig(
+                upgrade_type="CONNECT",
+                filters=[http.HttpFilter(name="router", typed_config=Packed.pack(router.Router()))],
+            )
+        ],
     )
     serve = [listener.Filter(name="http", typed_config=Packed.pack(manager))]
     api = listener.Listener(
         name="api",
-        address=core.Address(socket_address=core.SocketAddress(address=config["host"], port_value=config["port"])),
+        address=messages.tcp_address(config["host"], config["port"]),
         enable_reuse_port=False,  # or a second server would share the port without a word
         filter_chains=[
-            listener.FilterChain(filters=serve, transport_socket=_tls(*config["shown"]) if config["tls"] else None)
+            listener.FilterChain(
+                filters=serve, transport_socket=tls_from_files(*config["shown"]) if config["tls"] else None
+            )
         ],
     )
     if config["tls"] and config["shown"] != config["own"]:
         by_name = listener.FilterChainMatch(server_names=[OWN_NAME])
-        api.listener_filters = [listener.ListenerFilter(name="sni", typed_config=Packed.pack(sni.TlsInspector()))]
+        api.listener_filters = [messages.tls_inspector()]
         api.filter_chains.append(
-            listener.FilterChain(filter_chain_match=by_name, filters=serve, transport_socket=_tls(*config["own"]))
+            listener.FilterChain(
+                filter_chain_match=by_name, filters=serve, transport_socket=tls_from_files(*config["own"])
+            )
         )
     # A forwarded port is open to every account on its host, and another program could take its place.
     hosts = listener.Listener(
         name="hosts",
         address=core.Address(pipe=core.Pipe(path=config["hosts_socket"])),
-        filter_chains=[listener.FilterChain(filters=serve, transport_socket=_tls(*config["own"]))],
+        filter_chains=[listener.FilterChain(filters=serve, transport_socket=tls_from_files(*config["own"]))],
     )
     clusters = [_cluster(name, path) for name, path in config["sockets"].items()]
-    return boot.Bootstrap(static_resources=boot.BootstrapStaticResources(listeners=[api, hosts], clusters=clusters))
-
-
-def _tls(chain: str, key: str) -> core.TransportSocket:
-    certificate = tls.TlsCertificate(
-        certificate_chain=core.DataSource(filename=chain), private_key=core.DataSource(filename=key)
-    )
-    context = tls.CommonTlsContext(tls_certificates=[certificate], alpn_protocols=["h2", "http/1.1"])
-    return core.TransportSocket(
-        name="tls", typed_config=Packed.pack(tls.DownstreamTlsContext(common_tls_context=context))
-    )
+    return steered(boot.BootstrapStaticResources(listeners=[api, hosts], clusters=clusters), config["credential"], {})
 
 
 def _routes() -> Iterator[route.Route]:
@@ -114,6 +109,11 @@ def _routes() -> Iterator[route.Route]:
             )
     for path in REFLECTION_PATHS:
         yield forward(path, OWN_SERVICE, REFLECTION_PATHS[0])
+    # The tunnels of joined Envoys. The relay checks their credentials.
+    yield route.Route(
+        match=route.RouteMatch(connect_matcher=route.RouteMatchConnectMatcher()),
+        route=route.RouteAction(cluster=RELAY_CLUSTER, timeout=NEVER),
+    )
     refusal = route.DirectResponseAction(status=404, body=core.DataSource(inline_string=NOT_FOUND))
     yield route.Route(match=route.RouteMatch(prefix="/"), direct_response=refusal)
 
@@ -140,30 +140,10 @@ def _transcoder() -> transcoder.GrpcJsonTranscoder:
     )
 
 
-def _http2(streams: int, pings: core.KeepaliveSettings | None = None) -> core.Http2ProtocolOptions:
-    """A stream whose reader has stalled keeps its share of the connection's window, which must not run out."""
-    return core.Http2ProtocolOptions(
-        max_concurrent_streams=streams,
-        connection_keepalive=pings,
-        initial_stream_window_size=STREAM_WINDOW,
-        initial_connection_window_size=CONNECTION_WINDOW,
-    )
-
-
 def _cluster(name: str, socket: str) -> cluster.Cluster:
-    address = endpoint.Endpoint(address=core.Address(pipe=core.Pipe(path=socket)))
-    http2 = upstream.HttpProtocolOptions(
-        explicit_http_config=upstream.HttpProtocolOptionsExplicitHttpConfig(
-            http2_protocol_options=_http2(CONNECTION_WINDOW // STREAM_WINDOW)
-        )
-    )
-    limits = cluster.CircuitBreakersThresholds(max_requests=MAX_STREAMS, max_pending_requests=MAX_STREAMS)
     return cluster.Cluster(
         name=name,
-        load_assignment=endpoint.ClusterLoadAssignment(
-            cluster_name=name,
-            endpoints=[endpoint.LocalityLbEndpoints(lb_endpoints=[endpoint.LbEndpoint(endpoint=address)])],
-        ),
-        typed_extension_protocol_options={"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": Packed.pack(http2)},
-        circuit_breakers=cluster.CircuitBreakers(thresholds=[limits]),
+        load_assignment=messages.only_endpoint(name, core.Address(pipe=core.Pipe(path=socket))),
+        typed_extension_protocol_options=messages.upstream_protocol(is_http2=name != RELAY_CLUSTER),
+        circuit_breakers=messages.NO_LIMITS,
     )

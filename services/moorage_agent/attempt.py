@@ -8,10 +8,10 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Launch, Outcome
+from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Outcome, Probing
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, Runtime
 from moorage.units import format_duration
 from moorage.wire.times import timestamp_of_ns
@@ -23,6 +23,8 @@ from moorage_agent.reach import doors
 from moorage_agent.reach.presence import Presence
 from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container import container_name
+from moorage_agent.serving.lookout import Lookout
+from moorage_agent.serving.ports import has_failed_to_bind
 from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
 from moorage_agent.supervision.folder import IDLE, INTERRUPT, KILL, STOP, STOPPED_BECAUSE, AttemptFolder
 from moorage_agent.supervision.job import StartFailure
@@ -43,6 +45,8 @@ class Attempt:
         self._goal = Goal.GOAL_RUN
         self._is_interrupted = False
         self._preparing: asyncio.Task[Order] | None = None
+        self._probing: asyncio.Future[Probing] = asyncio.get_running_loop().create_future()
+        self._lookout: Lookout | None = None
         self._withdrawn = asyncio.Event()
         self.ended = asyncio.Event()
         """Set once its last process has ended."""
@@ -74,6 +78,14 @@ class Attempt:
                 self._preparing = None
             self._folder.tell_supervisor({Goal.GOAL_RUN: INTERRUPT, Goal.GOAL_ABORT: KILL}.get(goal, STOP))
 
+    def serve(self, probing: Probing) -> None:
+        if not self._probing.done():
+            self._probing.set_result(probing)
+
+    @property
+    def health(self) -> Health:
+        return self._lookout.health if self._lookout else Health()
+
     def interrupt(self) -> None:
         self._is_interrupted = True
         self.steer(self._goal)
@@ -85,6 +97,7 @@ class Attempt:
         else:
             assert failure is not None
             await self._unmount()
+            self._host.ports.release(self._id)
             self.ended.set()
             await self._report(failure).wait()
         self.delivered.set()
@@ -144,6 +157,11 @@ class Attempt:
             await attempt.ended.wait()
         if launch.ssh_seed:
             await doors.await_node_port(launch.placement.internal_ip)
+        offered_port = 0
+        if launch.spec.HasField("service") and "PORT" not in launch.spec.env:
+            launch.spec.env["PORT"] = str(offered_port := self._host.ports.offer(self._id))
+        if self._probing.done() and self._probing.result().fixed_port:
+            await self._host.ports.await_fixed(launch.spec.service.port, self._id, say)
         if launch.deliveries:
             say("Fetching its files")
         digests = {delivery.upload for delivery in launch.deliveries}
@@ -152,6 +170,7 @@ class Attempt:
         grant = grant_for(launch, self._host.inventory.amd.order)
         volumes = await to_the_end(asyncio.to_thread(self._open_volumes, launch)) if launch.spec.volumes else []
         order = await runtime.prepare(Preparation(self._id, launch, self._folder, uploads, volumes, grant, say))
+        order = replace(order, offered_port=offered_port)
         self._folder.order.write_text(json.dumps(asdict(order)))
         return order
 
@@ -167,6 +186,7 @@ class Attempt:
             await asyncio.to_thread(disks.unmount, self._id)
 
     async def _follow(self) -> None:
+        looking = None
         async with aclosing(rings(self._folder.status_bell)) as bell:
             async for _ in bell:
                 status = self._folder.read_status()
@@ -174,7 +194,13 @@ class Attempt:
                     await self._open_to_nodes()  # first, since the report may start the node that connects
                     self.presence.start()
                     self._report(status)
+                    looking = looking or asyncio.create_task(self._look_out(status))
         self.presence.stop()
+        if looking:
+            looking.cancel()
+            await asyncio.gather(looking, return_exceptions=True)
+        self._host.ports.release(self._id)
+        self._blame_port(status)
         if not status.finish_ns:
             if self._folder.container_marker.exists():
                 with suppress(*DOCKER_ERRORS):  # it has stopped with its host
@@ -189,6 +215,22 @@ class Attempt:
                 self._host.leftovers.keep(self._id, order)
         self.ended.set()
         await self._report(status).wait()
+
+    async def _look_out(self, status: Status) -> None:
+        """An adopted replica gets its probes only once the server is heard."""
+        probing = await asyncio.shield(self._probing)
+        self._lookout = Lookout(self._id, self._host, probing, lambda: self._report(status))
+        try:
+            await self._lookout.run(self._folder.read_order(), status.supervisor)
+        except Exception:
+            log.exception("cannot watch the replica of attempt %s", self._id)
+
+    def _blame_port(self, status: Status) -> None:
+        has_listened = self._lookout and self._lookout.has_listened
+        if self._probing.done() and status.reason == "container_exited_with_error" and not has_listened:
+            port = self._probing.result().port
+            if has_failed_to_bind(port, self._folder.output):
+                status.reason, status.message = "ports_binding_failed", f"Its port {port} was taken"
 
     async def _open_to_nodes(self) -> None:
         try:
@@ -210,6 +252,8 @@ class Attempt:
                 finish_time=timestamp_of_ns(status.finish_ns),
             )
             report.outcome.CopyFrom(outcome)
+        elif self._lookout:
+            report.health.CopyFrom(self._lookout.health)
         return self._host.reporter.report(report)
 
     async def _remove_container(self) -> bool:

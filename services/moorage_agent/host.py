@@ -15,6 +15,7 @@ from moorage_agent.reporter import Reporter
 from moorage_agent.runtimes.container import ContainerRuntime
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.process import ProcessRuntime
+from moorage_agent.serving.ports import Ports
 from moorage_agent.shipping import Shipper
 from moorage_agent.volumes.folders import Folders
 
@@ -30,6 +31,7 @@ class Host:
         self.processes = ProcessRuntime(kept.jobs, self.state / "tools", kept.caches, config.account)
         self.containers = ContainerRuntime(self.engine, kept.images)
         self.folders = Folders(self.state, control)
+        self.ports = Ports()
         self.launcher = Launcher(self.state)
         self.reporter = Reporter(control)
         self.shipper = Shipper(bulk)

@@ -9,15 +9,17 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.volumes.v1.volumes_pb2 import Volume
 from moorage.errors import InvalidArgument, Violation
 from moorage.wire.nodes import node_count, sharing_problem, volume_names
-from moorage.wire.spec_rules import violations_of
+from moorage.wire.replicas import parts_of
+from moorage.wire.service_rules import violations_of_run
 from moorage_jobs.specs import uploads_of
 from moorage_jobs.tables import Upload
 from moorage_jobs.volume_choice import USABLE
 
 
 def check_spec(spec: RunSpec) -> None:
-    _refuse(violations_of(spec))
-    problems = enumerate(sharing_problem(mount.names, node_count(spec)) for mount in spec.volumes)
+    _refuse(violations_of_run(spec))
+    nodes = max(map(node_count, parts_of(spec)))
+    problems = enumerate(sharing_problem(mount.names, nodes) for mount in spec.volumes)
     _refuse([Violation(f"volumes[{index}]", problem) for index, problem in problems if problem])
 
 

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from sqlalchemy.orm import Session
 
-from moorage.api.jobs.v1.agent_pb2 import Assignment, Delivery, Goal, IfExists, Launch, Node
+from moorage.api.jobs.v1.agent_pb2 import Assignment, Delivery, Goal, IfExists, Launch, Node, Probing
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason
 from moorage.wire.nodes import ADDRESS, group_of, rank_of
+from moorage.wire.replicas import ENV_REFERENCE
 from moorage.wire.times import duration
 from moorage.wire.variables import with_prefixes
 from moorage_chassis.vault import Vault
-from moorage_jobs import store
+from moorage_jobs import specs, store
 from moorage_jobs.policy import Policy
-from moorage_jobs.tables import ATTEMPTS, Attempt
+from moorage_jobs.tables import ATTEMPTS, Attempt, Replica
 
 DEFAULT_STOP_SIGNAL = "SIGINT"
 DEFAULT_STOP_GRACE = timedelta(seconds=10)
@@ -32,9 +34,24 @@ def assignment_of(session: Session, attempt: Attempt, vault: Vault, policy: Poli
     assignment, keys = Assignment(attempt_id=attempt.id, goal=Goal.GOAL_RUN), attempt.run.spec.dev_environment
     if keys.HasField("inactivity_duration"):
         assignment.inactivity_duration.CopyFrom(keys.inactivity_duration)
+    if attempt.run.parent_id and attempt.job_num == 0:
+        assignment.probing.CopyFrom(_probing(session.get_one(Replica, attempt.run_id), vault))
     if not attempt.started_at:  # so that a host which has lost its records cannot start it again
         assignment.launch.CopyFrom(_launch(attempt, store.gang_of(session, attempt), vault, policy))
     return assignment
+
+
+def _probing(replica: Replica, vault: Vault) -> Probing:
+    spec = specs.whole_spec(replica.run.spec, replica.run.sealed_secrets, vault)
+    variables = {**spec.env, **spec.secret_env}
+    fill = partial(ENV_REFERENCE.sub, lambda match: variables.get(match[1], match[0]))
+    for probe in spec.service.probes:
+        probe.url, probe.body = fill(probe.url), fill(probe.body)
+        for header in probe.headers:
+            header.value = fill(header.value)
+    return Probing(
+        port=spec.service.port, fixed_port=replica.fixed_port, probes=spec.service.probes, known=replica.health
+    )
 
 
 def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Policy) -> Launch:
@@ -63,9 +80,7 @@ def _complete_spec(attempt: Attempt, nodes: Sequence[Node], vault: Vault) -> Run
     spec = RunSpec(stop_signal=DEFAULT_STOP_SIGNAL, env=_standard_variables(attempt, nodes))
     if attempt.sealed_host_env:
         spec.MergeFromString(vault.unseal(attempt.sealed_host_env))
-    spec.MergeFrom(run.spec)
-    if run.sealed_secrets:
-        spec.MergeFromString(vault.unseal(run.sealed_secrets))
+    spec.MergeFrom(specs.whole_spec(run.spec, run.sealed_secrets, vault))
     spec.env.update(spec.secret_env)
     if not spec.HasField("stop_grace"):
         spec.stop_grace.FromTimedelta(DEFAULT_STOP_GRACE)
@@ -89,7 +104,7 @@ def _standard_variables(attempt: Attempt, nodes: Sequence[Node]) -> dict[str, st
     run = attempt.run
     values = {
         "RUN_NAME": run.name,
-        "RUN_ID": run.id,
+        "RUN_ID": run.parent_id or run.id,
         "REPO_ID": run.spec.repos[0].upload[:16] if run.spec.repos else "none",
         "JOB_ID": attempt.id,
         "ATTEMPT": attempt.number,
@@ -100,7 +115,7 @@ def _standard_variables(attempt: Attempt, nodes: Sequence[Node]) -> dict[str, st
         "GPUS_PER_NODE": nodes[attempt.job_num].gpus,
         "GPUS_NUM": sum(node.gpus for node in nodes),
     }
-    return with_prefixes(values)
+    return with_prefixes(values | ({"REPLICA_NUM": run.replica_num} if run.parent_id else {}))
 
 
 def _deliveries(spec: RunSpec) -> list[Delivery]:

@@ -37,6 +37,9 @@ def access_problem(shape: Shape, host: Instance) -> str:
             shape.groups and reported and not host.internal_ip
         ),
         f"is in a fleet {rule}": rule,
+        f"has a replica on port {shape.port} already. Replicas that listen on `$PORT` can share a host": (
+            host.id in shape.port_holders
+        ),
     }
     return next((problem for problem, applies in problems.items() if applies), "")
 

@@ -13,6 +13,7 @@ from moorage.api.offers.v1.offers_pb2 import ListOffersRequest
 from moorage.api.volumes.v1.internal_pb2 import FindVolumesRequest
 from moorage.api.volumes.v1.internal_pb2_grpc import VolumesInternalServiceStub
 from moorage.wire.nodes import volume_names
+from moorage.wire.replicas import parts_of
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_jobs import admission, eligibility, gangs, ordering, specs, verdicts
@@ -44,6 +45,14 @@ class Planner:
         return Shelf(found)
 
     async def plan(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
+        """That of a service is its first group's, or that of a group which can never start."""
+        plans: list[pb.RunPlan] = []
+        for spec in parts_of(request.spec):
+            part = pb.PlanRunRequest(project=request.project, spec=spec, max_offers=request.max_offers * (not plans))
+            plans.append(await self._plan_part(part, caller))
+        return next((plan for plan in plans if plan.refusal), plans[0])
+
+    async def _plan_part(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         spec, shelf = request.spec, await self.checked_volumes(request.project, request.spec)
         hosts, members = await self._hosts.current(), self._hosts.members
         shape = shelf.resolve(

@@ -28,7 +28,7 @@ def follow_order(tx: Transaction, gang: Gang, order: Order) -> None:
         first.rent_after = None
     elif order.status == OrderStatus.renting and first.run.status == RunStatus.provisioning:
         first.run.message = order.status_message
-    tx.wake(topics.of_run(first.run_id))
+    tx.wake(*progress.watchers_of(first.run))
 
 
 def order_failed(tx: Transaction, gang: Gang, setback: ordering.Setback) -> None:
@@ -43,7 +43,7 @@ def await_volumes(tx: Transaction, attempt: Attempt, message: str) -> None:
     attempt.message = message
     if attempt.run.status == RunStatus.provisioning:
         attempt.run.message = message
-    tx.wake(topics.of_run(attempt.run_id))
+    tx.wake(*progress.watchers_of(attempt.run))
 
 
 def volumes_attached(tx: Transaction, attempt: Attempt, devices: Sequence[str]) -> None:
@@ -59,7 +59,7 @@ def _back_to_queue(tx: Transaction, gang: Gang, problem: str) -> None:
         progress.move_run(
             tx, gang[0].run, RunStatus.submitted, f"No machine can be had: {problem or 'its volume was taken'}"
         )
-    tx.wake(topics.SCHEDULE, topics.of_run(gang[0].run_id))
+    tx.wake(topics.SCHEDULE, *progress.watchers_of(gang[0].run))
 
 
 def _edit(attempt: Attempt) -> Preparations:

@@ -15,7 +15,7 @@ from moorage.wire.messages import copy_of
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_jobs import retry, store, submission, topics
-from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run, Service
 
 MAX_MESSAGE = 1000
 INTERRUPTED = AttemptReason.interrupted_by_no_capacity
@@ -30,6 +30,7 @@ _FINAL_STATUS = {
     AttemptReason.inactivity_duration_exceeded: AttemptStatus.terminated,
     AttemptReason.terminated_by_user: AttemptStatus.terminated,
     AttemptReason.terminated_by_server: AttemptStatus.terminated,
+    AttemptReason.scaled_down: AttemptStatus.terminated,
     AttemptReason.aborted_by_user: AttemptStatus.aborted,
 }
 # What is said of an attempt that was asked to end.
@@ -38,6 +39,7 @@ _ASKED = {
     AttemptReason.aborted_by_user: "Aborted by a user",
     AttemptReason.terminated_by_server: "Stopped because another node failed",
     AttemptReason.done_by_runner: "Stopped because node 0 is done",
+    AttemptReason.scaled_down: "Stopped by its service",
 }
 _HOST_REASONS = {
     AttemptReason.done_by_runner,
@@ -49,6 +51,7 @@ _HOST_REASONS = {
     AttemptReason.inactivity_duration_exceeded,
     INTERRUPTED,
     AttemptReason.volume_error,
+    AttemptReason.ports_binding_failed,
 }
 
 
@@ -90,6 +93,13 @@ def request_stop(tx: Transaction, gang: Gang, *, abort: bool) -> None:
     _settle(tx, gang)
 
 
+def retire(tx: Transaction, gang: Gang) -> None:
+    """For a replica."""
+    gang[0].run.reason = RunReason.replica_retired
+    _stop(tx, gang, AttemptReason.scaled_down, f"Stopping on {_hosts_of(gang)}")
+    _settle(tx, gang)
+
+
 def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None) -> None:
     spec = copy_of(gang[0].run.spec)
     spec.dev_environment.ClearField("inactivity_duration")
@@ -104,7 +114,7 @@ def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None)
 def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport) -> None:
     assert attempt.placement is not None
     message, outcome = report.message.replace("\0", "")[:MAX_MESSAGE], report.outcome
-    tx.wake(topics.of_run(attempt.run.id))
+    tx.wake(*watchers_of(attempt.run))
     if report.HasField("outcome") and attempt.log_size is None:  # even from a host that was given up
         attempt.log_size, attempt.log_dropped = outcome.log_size, outcome.log_dropped
     if ATTEMPTS.is_final(attempt.status):
@@ -182,12 +192,16 @@ def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> N
         attempt.log_size = 0
 
 
+def culprit_of(gang: Gang) -> Attempt | None:
+    failed = (attempt for attempt in gang if attempt.reason not in _ASKED)
+    return min(failed, key=lambda attempt: attempt.reason != INTERRUPTED, default=None)
+
+
 def _settle(tx: Transaction, gang: Gang) -> None:
     """Once every node has ended, retries or ends the run."""
     if _live(gang):
         return
-    run, failed = gang[0].run, (attempt for attempt in gang if attempt.reason not in _ASKED)
-    culprit = min(failed, key=lambda attempt: attempt.reason != INTERRUPTED, default=None)
+    run, culprit = gang[0].run, culprit_of(gang)
     if run.reason:
         stopped = (
             each for each in gang if each.reason in (AttemptReason.terminated_by_user, AttemptReason.aborted_by_user)
@@ -229,7 +243,18 @@ def _end_run(
 
 def move_run(tx: Transaction, run: Run, status: RunStatus.Enum.ValueType, message: str) -> None:
     RUNS.move(tx, run, status, message)
-    tx.wake(topics.of_run(run.id))
+    note_change(tx, run)
+
+
+def note_change(tx: Transaction, run: Run) -> None:
+    tx.wake(*watchers_of(run))
+    if run.parent_id:
+        tx.session.get_one(Service, run.parent_id).due_at = tx.now
+        tx.wake(topics.DEPLOY)
+
+
+def watchers_of(run: Run) -> list[str]:
+    return [topics.of_run(run_id) for run_id in (run.id, run.parent_id) if run_id]
 
 
 def _tell_agent(tx: Transaction, attempt: Attempt) -> None:

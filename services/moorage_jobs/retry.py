@@ -51,8 +51,11 @@ def after_failure(
     closes = streak.since + _window(spec)
     if now >= closes:
         return RunReason.retry_limit_exceeded
-    pause = timedelta(seconds=PAUSES[min(streak.length, len(PAUSES) - 1)])
-    return Again(min(now + pause, closes), Streak(streak.since, streak.length + 1))
+    return Again(min(now + pause_after(streak.length), closes), Streak(streak.since, streak.length + 1))
+
+
+def pause_after(earlier_failures: int) -> timedelta:
+    return timedelta(seconds=PAUSES[min(earlier_failures, len(PAUSES) - 1)])
 
 
 def patience(spec: RunSpec) -> timedelta:

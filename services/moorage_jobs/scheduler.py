@@ -36,6 +36,7 @@ MAX_CHANGES = 2000
 
 _MIRRORED = select(
     Attempt.id,
+    Attempt.run_id,
     Attempt.job_num,
     Attempt.status,
     Attempt.priority,
@@ -142,7 +143,7 @@ class Scheduler:
         rows, position = await self._chassis.db.read(partial(read_changes, cursor=self._cursor, read=_changed_attempts))
         if position.snapshot:
             self._queue, self._resting, self._placed, self._mounting = Queue(), {}, set(), {}
-        queued: defaultdict[int, list[Any]] = defaultdict(list)
+        queued: defaultdict[str, list[Any]] = defaultdict(list)
         for row in rows:
             self._queue.discard(row.id)
             self._resting.pop(row.id, None)
@@ -153,14 +154,14 @@ class Scheduler:
                     self._placed.add(row.id)
                     self._mounting.update({row.id: row.mounting} if row.mounting else {})
             elif not row.not_before:
-                queued[row.sequence].append(row)  # the nodes of a queued run always change together
+                queued[row.run_id].append(row)  # the nodes of a queued run always change together
             elif row.job_num == 0:
                 self._resting[row.id] = row.not_before
-        for sequence, nodes in queued.items():
+        for nodes in queued.values():
             row, *others = sorted(nodes, key=lambda each: each.job_num)
             ids, order_id = (row.id, *(each.id for each in others)), ordering.order_id(row.id, row.rent_round)
             renting = order_id, row.rent_round, row.rent_after, row.rent_problem
-            self._queue.add(Waiter(-row.priority, sequence, ids, row.shape, row.give_up_at, *renting))
+            self._queue.add(Waiter(-row.priority, row.sequence, ids, row.shape, row.give_up_at, *renting))
         self._cursor = position.cursor
 
     def _review_allocations(self, hosts: Mapping[str, Instance], changes: _Changes) -> set[str]:

@@ -7,6 +7,7 @@ from moorage_jobs.api.agent import AgentApi
 from moorage_jobs.api.internal import InternalApi
 from moorage_jobs.api.runs import RunApi
 from moorage_jobs.api.uploads import UploadApi
+from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.mounter import Mounter
 from moorage_jobs.policy import Policy
@@ -17,17 +18,19 @@ from moorage_jobs.tables import SCHEMA
 
 def build(chassis: Chassis, policy: Policy) -> Service:
     hosts, around = Hosts(chassis), Surroundings(chassis)
+    deployer = Deployer(chassis, hosts, around, policy)
     return Service(
         endpoints=[
-            Endpoint.of(runs_pb2, RunApi(chassis, hosts, around, policy)),
+            Endpoint.of(runs_pb2, RunApi(chassis, hosts, around, deployer, policy)),
             Endpoint.of(uploads_pb2, UploadApi(chassis, policy)),
             Endpoint.of(agent_pb2, AgentApi(chassis, policy)),
-            Endpoint.of(internal_pb2, InternalApi(chassis)),
+            Endpoint.of(internal_pb2, InternalApi(chassis, deployer)),
         ],
         schema=SCHEMA,
         background=[hosts.follow, around.follow],
         duties=[
             lambda term: Scheduler(chassis, hosts, around, term).run(),
             lambda term: Mounter(chassis, policy, around, term).run(),
+            deployer.run,
         ],
     )

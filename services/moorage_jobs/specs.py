@@ -8,6 +8,7 @@ from moorage.wire.job_paths import WORKFLOW, in_job_folder, is_under, resolve, w
 from moorage.wire.messages import copy_of
 from moorage.wire.nodes import groups_of, node_count, size_of, volume_names
 from moorage.wire.renting import with_defaults
+from moorage_chassis.vault import Vault
 
 
 def shape_of(spec: RunSpec, project: str, user: str, *, admin: bool) -> Shape:
@@ -71,15 +72,21 @@ def uploads_of(spec: RunSpec) -> set[str]:
     return {file.upload for file in spec.files} | {repo.upload for repo in spec.repos}
 
 
-def split_secrets(spec: RunSpec) -> tuple[RunSpec, RunSpec]:
-    """The spec as everyone may see it, and the rest. Merged, they give the spec back."""
+def seal_secrets(spec: RunSpec, vault: Vault) -> tuple[RunSpec, bytes | None]:
+    """The spec as everyone may see it, and the rest, sealed. Merged, they give the spec back."""
     public, secrets = RunSpec(), RunSpec(secret_env=spec.secret_env)
     public.CopyFrom(spec)
     public.secret_env.update(dict.fromkeys(spec.secret_env, ""))
     if spec.HasField("registry_auth"):
         secrets.registry_auth.CopyFrom(spec.registry_auth)  # some registries take a token as the name
         public.registry_auth.Clear()
-    return public, secrets
+    return public, vault.seal(secrets.SerializeToString()) if secrets.ByteSize() else None
+
+
+def whole_spec(public: RunSpec, sealed_secrets: bytes | None, vault: Vault) -> RunSpec:
+    spec = copy_of(public)
+    spec.MergeFromString(vault.unseal(sealed_secrets) if sealed_secrets else b"")
+    return spec
 
 
 def _container_key(spec: RunSpec) -> str:

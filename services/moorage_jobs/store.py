@@ -13,7 +13,8 @@ _LATEST = select(Attempt).where(Attempt.latest)
 
 
 def runs_of(project: str, *, active_only: bool) -> Select[Run]:
-    return select(Run).where(Run.project == project, Run.active if active_only else ~Run.deleted)
+    own = Run.project == project, Run.parent_id.is_(None)
+    return select(Run).where(*own, Run.active if active_only else ~Run.deleted)
 
 
 def run_named(session: Session, project: str, name: str) -> Run | None:
@@ -31,14 +32,14 @@ def find_run(session: Session, project: str, name_or_id: str) -> Run:
 
 def latest_gang(session: Session, run: Run) -> list[Attempt]:
     """The latest attempt of each node, by rank."""
-    return latest_gangs(session, [run])[0]
+    return latest_gangs(session, [run])[run.id]
 
 
-def latest_gangs(session: Session, runs: Sequence[Run]) -> list[list[Attempt]]:
+def latest_gangs(session: Session, runs: Sequence[Run]) -> dict[str, list[Attempt]]:
     gangs: dict[str, list[Attempt]] = {run.id: [] for run in runs}
     for attempt in session.scalars(_LATEST.where(Attempt.run_id.in_(gangs))):
         gangs[attempt.run_id].append(attempt)
-    return [sorted(gang, key=lambda attempt: attempt.job_num) for gang in gangs.values()]
+    return {run_id: sorted(gang, key=lambda attempt: attempt.job_num) for run_id, gang in gangs.items()}
 
 
 def gang_of(session: Session, attempt: Attempt) -> list[Attempt]:

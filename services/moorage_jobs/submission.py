@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from sqlalchemy import select
+
 from moorage.api.jobs.v1.internal_pb2 import Preparations
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
@@ -12,7 +14,7 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, retry, specs, store, topics
 from moorage_jobs.names import random_name
-from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Replica, Run
 
 # A volume that was made just before its run must not look missing to the scheduler.
 WATCH_LAG = timedelta(seconds=2)
@@ -20,14 +22,30 @@ WATCH_LAG = timedelta(seconds=2)
 
 def submit(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec, log_quota: int) -> Run:
     admission.check_uploads(tx.session, project, spec)
-    public, secrets = specs.split_secrets(spec)
-    public.name = _take_name(tx, project, spec.name)
+    run = new_run(tx, vault, caller, project, spec, name=take_name(tx, project, spec.name))
+    shape = specs.shape_of(spec, project, caller.name, admin=caller.admin).SerializeToString(deterministic=True)
+    enqueue(tx, run, number=1, shape=shape, log_quota=log_quota)
+    return run
+
+
+def new_run(
+    tx: Transaction,
+    vault: Vault,
+    caller: Caller,
+    project: str,
+    spec: RunSpec,
+    *,
+    name: str = "",
+    parent: Run | None = None,
+) -> Run:
+    public, sealed = specs.seal_secrets(spec, vault)
+    public.name = name or spec.name
     run = Run(
         id=tx.world.new_id(),
         project=project,
         name=public.name,
-        current_name=public.name,
-        sequence=tx.revision,
+        current_name=None if parent else public.name,
+        sequence=parent.sequence if parent else tx.revision,
         user_id=caller.id,
         user_name=caller.name,
         nodes=node_count(spec),
@@ -35,20 +53,30 @@ def submit(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: Ru
         active=True,
         deleted=False,
         spec=public,
-        sealed_secrets=vault.seal(secrets.SerializeToString()) if secrets.ByteSize() else None,
+        sealed_secrets=sealed,
         fingerprint=vault.fingerprint(specs.without_live_keys(spec)),
         submitted_at=tx.now,
         failures=0,
+        is_service=False,
+        parent_id=parent.id if parent else None,
+        replica_num=0,
     )
     RUNS.create(tx, run, "Submitted")
-    shape = specs.shape_of(spec, project, caller.name, admin=caller.admin).SerializeToString(deterministic=True)
-    enqueue(tx, run, number=1, shape=shape, log_quota=log_quota)
     return run
 
 
 def enqueue(
-    tx: Transaction, run: Run, *, number: int, shape: bytes, log_quota: int, not_before: datetime | None = None
-) -> None:
+    tx: Transaction,
+    run: Run,
+    *,
+    number: int,
+    shape: bytes,
+    log_quota: int,
+    not_before: datetime | None = None,
+    patience: timedelta | None = None,
+) -> list[Attempt]:
+    """`patience` is how long it waits although no host can fit it. By default its `retry` says."""
+    patience, gang = retry.patience(run.spec) if patience is None else patience, []
     for job_num in range(run.nodes):
         attempt = Attempt(
             id=tx.world.new_id(),
@@ -62,7 +90,7 @@ def enqueue(
             priority=run.spec.priority,
             sequence=run.sequence,
             not_before=not_before,
-            give_up_at=(not_before or tx.now) + max(retry.patience(run.spec), WATCH_LAG * bool(run.spec.volumes)),
+            give_up_at=(not_before or tx.now) + max(patience, WATCH_LAG * bool(run.spec.volumes)),
             has_volumes=bool(run.spec.volumes),
             preparations=Preparations(),
             submitted_at=tx.now,
@@ -71,21 +99,30 @@ def enqueue(
             log_dropped=0,
         )
         ATTEMPTS.create(tx, attempt, "In the queue")
+        gang.append(attempt)
     tx.wake(topics.SCHEDULE, *[topics.MOUNTS] * bool(run.spec.volumes))
+    return gang
 
 
 def delete(tx: Transaction, run: Run) -> None:
     if run.active:
         raise FailedPrecondition(f"The run `{run.name}` has not ended. Stop it first.", reason="RUN_ACTIVE")
+    if run.is_service:
+        for replica in tx.session.scalars(select(Replica).where(Replica.service_id == run.id)).all():
+            delete(tx, replica.run)
+    elif own := tx.session.get(Replica, run.id):
+        if own.live:
+            raise FailedPrecondition("Its service has not taken note of that replica's end yet.", reason="RUN_ACTIVE")
+        tx.session.delete(own)
     run.deleted, run.current_name, run.spec, run.revision = True, None, RunSpec(), tx.revision
     tx.wake(topics.DELETED_RUNS, topics.of_run(run.id))
 
 
-def _take_name(tx: Transaction, project: str, wanted: str) -> str:
+def take_name(tx: Transaction, project: str, wanted: str) -> str:
     name = wanted or random_name(tx.world.random)
     if holder := store.run_named(tx.session, project, name):
         if not wanted:
-            return _take_name(tx, project, wanted)
+            return take_name(tx, project, wanted)
         if holder.active:
             message = f"The run `{name}` has not ended. Stop it, or choose another name."
             raise AlreadyExists(message, reason="RUN_ACTIVE")

@@ -4,7 +4,8 @@ from pathlib import Path
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from moorage.api.jobs.v1.internal_pb2 import Preparations
+from moorage.api.jobs.v1.agent_pb2 import Health
+from moorage.api.jobs.v1.internal_pb2 import Preparations, ServiceRecord
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReason, RunStatus
@@ -42,6 +43,9 @@ class Run(Resource, Base):
     finished_at: Mapped[datetime | None]
     failing_since: Mapped[datetime | None]
     failures: Mapped[int]
+    is_service: Mapped[bool] = mapped_column(default=False)  # it then has replicas, and no attempts
+    parent_id: Mapped[str | None]  # a replica's service
+    replica_num: Mapped[int] = mapped_column(default=0)
 
 
 class Attempt(Resource, Base):
@@ -89,6 +93,60 @@ class Attempt(Resource, Base):
     run: Mapped[Run] = relationship(lazy="joined", innerjoin=True)
 
 
+class Service(Base):
+    __tablename__ = "services"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    version: Mapped[int]
+    replicas_started: Mapped[int] = mapped_column(default=0)
+    has_served: Mapped[bool] = mapped_column(default=False)
+    waits_for_port: Mapped[bool] = mapped_column(default=False, index=True)
+    headline: Mapped[str] = mapped_column(default="")
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    record: Mapped[ServiceRecord] = mapped_column(Proto(ServiceRecord))
+    revision: Mapped[int] = mapped_column(index=True)  # of the record
+
+    run: Mapped[Run] = relationship(lazy="joined", innerjoin=True)
+
+
+class Version(Base):
+    __tablename__ = "versions"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    spec: Mapped[RunSpec] = mapped_column(Proto(RunSpec))
+    sealed_secrets: Mapped[bytes | None]
+    user_id: Mapped[str]
+    user_name: Mapped[str]
+    admin: Mapped[bool]
+    got_ready: Mapped[bool | None]  # none until it has had a replica
+
+
+class Replica(Base):
+    __tablename__ = "replicas"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    attempt_id: Mapped[str] = mapped_column(ForeignKey(Attempt.id), index=True)  # of node 0. It has no second
+    service_id: Mapped[str] = mapped_column(index=True)
+    number: Mapped[int]
+    group: Mapped[str]
+    version: Mapped[int]
+    template: Mapped[bytes]
+    live: Mapped[bool]  # until its service has taken note of its end
+    health: Mapped[Health] = mapped_column(Proto(Health))
+    port: Mapped[int] = mapped_column(index=True)  # the one that it has or is about to take
+    fixed_port: Mapped[bool]
+    was_ready: Mapped[bool]
+    unready_since: Mapped[datetime | None]
+    routed: Mapped[bool]
+    farewell: Mapped[str]  # why it was let go
+    drain_until: Mapped[datetime | None]
+    drained: Mapped[bool]
+
+    run: Mapped[Run] = relationship(lazy="joined", innerjoin=True)
+    attempt: Mapped[Attempt] = relationship(lazy="joined", innerjoin=True)
+
+
 class Upload(Base):
     __tablename__ = "uploads"
 
@@ -109,6 +167,23 @@ RUNS = Lifecycle(
         RunStatus.provisioning: {RunStatus.submitted, RunStatus.provisioning, RunStatus.running, *_RUN_ENDS},
         RunStatus.running: _RUN_ENDS,
         RunStatus.terminating: _RUN_ENDS,
+    },
+)
+
+_SERVICE_LIFE = {
+    RunStatus.pending,
+    RunStatus.submitted,
+    RunStatus.provisioning,
+    RunStatus.running,
+    RunStatus.terminating,
+}
+SERVICES = Lifecycle(
+    "run",
+    RunStatus.Enum,
+    initial=RunStatus.submitted,
+    moves={
+        **dict.fromkeys(_SERVICE_LIFE, _SERVICE_LIFE),
+        RunStatus.terminating: {RunStatus.terminating, RunStatus.terminated, RunStatus.failed},
     },
 )
 

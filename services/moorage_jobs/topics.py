@@ -2,6 +2,8 @@
 
 SCHEDULE = "schedule"
 MOUNTS = "mounts"
+DEPLOY = "deploy"
+SERVICE_RECORDS = "services"
 DELETED_RUNS = "deleted"
 
 

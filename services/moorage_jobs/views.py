@@ -1,21 +1,28 @@
 """Rows as messages."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.internal_pb2 import AttemptRecord
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.wire.times import timestamp
-from moorage_jobs import verdicts
+from moorage_jobs import store, verdicts
+from moorage_jobs.deploying import standing
+from moorage_jobs.deploying.store import replicas_of
 from moorage_jobs.surroundings import Surroundings
-from moorage_jobs.tables import ATTEMPTS, Attempt
+from moorage_jobs.tables import ATTEMPTS, Attempt, Replica, Run, Service
 from moorage_jobs.volume_choice import Shelf
 
 
-def run_viewer(hosts: Collection[Instance] | None, around: Surroundings) -> Callable[[Sequence[Attempt]], pb.Run]:
-    """Shows a run, given the latest attempt of each node. What a queued run waits for changes too often to store."""
+def view_runs(
+    session: Session, runs: Sequence[Run], hosts: Collection[Instance] | None, around: Surroundings
+) -> list[pb.Run]:
+    """What a queued run waits for changes too often to store."""
 
     @cache
     def waiting_for(stored: bytes, rent_problem: str, is_resting: bool) -> str:
@@ -36,27 +43,50 @@ def run_viewer(hosts: Collection[Instance] | None, around: Surroundings) -> Call
             return "Taking its share of a host"
         return waiting_for(first.shape, first.rent_problem, first.rent_after is not None)
 
-    def view(gang: Sequence[Attempt]) -> pb.Run:
-        run = gang[0].run
-        return pb.Run(
-            id=run.id,
-            name=run.name,
-            project=run.project,
-            user=run.user_name,
-            status=run.status,
-            status_message=message_of(gang[0]),
-            termination_reason=run.reason,
-            spec=run.spec,
-            steps=gang[0].preparations.steps,
-            submit_time=timestamp(run.submitted_at),
-            finish_time=timestamp(run.finished_at),
-            jobs=[
-                pb.Job(name=f"{run.name}-{each.job_num}-0", job_num=each.job_num, attempt=attempt_message(each))
-                for each in gang
-            ],
-        )
+    def view(run: Run) -> pb.Run:
+        if not run.is_service:
+            return _run_message(run, [gangs[run.id]], message_of(gangs[run.id][0]))
+        shown = [each for each in replicas[run.id] if each.run.active] or replicas[run.id][-1:]
+        message = _run_message(run, [gangs[each.run_id] for each in shown], run.message)
+        standing.describe(message, services[run.id], replicas[run.id], lambda replica: message_of(replica.attempt))
+        return message
 
-    return view
+    service_ids = [run.id for run in runs if run.is_service]
+    services: dict[str, Service] = {}
+    replicas: dict[str, list[Replica]] = {}
+    if service_ids:
+        services = {
+            each.run_id: each for each in session.scalars(select(Service).where(Service.run_id.in_(service_ids)))
+        }
+        replicas = replicas_of(session, service_ids)
+    gangs = store.latest_gangs(session, [*runs, *(each.run for own in replicas.values() for each in own)])
+    return list(map(view, runs))
+
+
+def _run_message(run: Run, gangs: Sequence[Sequence[Attempt]], message: str) -> pb.Run:
+    return pb.Run(
+        id=run.id,
+        name=run.name,
+        project=run.project,
+        user=run.user_name,
+        status=run.status,
+        status_message=message,
+        termination_reason=run.reason,
+        spec=run.spec,
+        steps=() if run.is_service else gangs[0][0].preparations.steps,
+        submit_time=timestamp(run.submitted_at),
+        finish_time=timestamp(run.finished_at),
+        jobs=[
+            pb.Job(
+                name=f"{run.name}-{each.job_num}-{each.run.replica_num}",
+                job_num=each.job_num,
+                replica_num=each.run.replica_num,
+                attempt=attempt_message(each),
+            )
+            for gang in gangs
+            for each in gang
+        ],
+    )
 
 
 def attempt_message(attempt: Attempt) -> pb.Attempt:

@@ -1,1 +1,1 @@
-"""Traffic to users' jobs: tunnels through the gateway."""
+"""Traffic to users' jobs: requests to services, and tunnels."""

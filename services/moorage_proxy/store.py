@@ -7,13 +7,10 @@ from sqlalchemy.orm import Session
 
 from moorage.api.proxy.v1 import agent_pb2 as pb
 from moorage_chassis.db.database import Transaction
+from moorage_proxy import topics
 from moorage_proxy.tables import Dial
 
 DIAL_TIMEOUT = timedelta(seconds=30)
-
-
-def topic_of(instance_id: str) -> str:
-    return f"dials:{instance_id}"
 
 
 def add_dial(tx: Transaction, instance_id: str, dial: pb.Dial) -> None:
@@ -28,7 +25,7 @@ def add_dial(tx: Transaction, instance_id: str, dial: pb.Dial) -> None:
             revision=tx.revision,
         )
     )
-    tx.wake(topic_of(instance_id))
+    tx.wake(topics.of_dials(instance_id))
 
 
 def dials_for(session: Session, instance_id: str, after: int | None, now: datetime) -> list[pb.Dial]:

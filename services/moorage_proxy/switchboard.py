@@ -1,16 +1,16 @@
-"""Where a user's end of a tunnel meets its host's."""
+"""Where the caller's end of a tunnel meets its host's."""
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from moorage.api.proxy.v1.agent_pb2 import AnswerDialRequest
-from moorage.api.proxy.v1.tunnels_pb2 import OpenTunnelRequest
-from moorage.errors import NotFound, ResourceExhausted
-
-MAX_TUNNELS_PER_JOB = 256
+from moorage.api.proxy.v1.agent_pb2 import AnswerDialRequest, Dial
+from moorage.api.proxy.v1.tunnels_pb2 import Frame, Target
+from moorage.errors import FailedPrecondition, NotFound, ResourceExhausted
+from moorage_chassis.service import Chassis
+from moorage_proxy import store
 
 
 @dataclass
@@ -18,27 +18,39 @@ class Line:
     """Each side reads the other's requests itself, so a slow reader slows the sender and nothing piles up here."""
 
     instance_id: str
-    from_user: AsyncIterator[OpenTunnelRequest]
+    from_caller: AsyncIterator[Frame]
     from_host: asyncio.Future[AsyncIterator[AnswerDialRequest]] = field(default_factory=asyncio.Future)
     closed: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
 class Switchboard:
-    def __init__(self) -> None:
+    def __init__(self, chassis: Chassis) -> None:
+        self._chassis = chassis
         self._lines: dict[str, Line] = {}
-        self._per_attempt: Counter[str] = Counter()
+        self._open: Counter[tuple[str, int]] = Counter()
 
-    @contextmanager
-    def hold(self, dial_id: str, attempt_id: str, line: Line) -> Iterator[None]:
-        if self._per_attempt[attempt_id] >= MAX_TUNNELS_PER_JOB:
-            raise ResourceExhausted(f"That job already has {MAX_TUNNELS_PER_JOB} open connections.")
-        self._lines[dial_id] = line
-        self._per_attempt[attempt_id] += 1
+    @asynccontextmanager
+    async def call(
+        self,
+        instance_id: str,
+        attempt_id: str,
+        target: Target,
+        frames: AsyncIterator[Frame],
+        patience: float,
+        most: int,
+    ) -> AsyncIterator[AsyncIterator[Frame]]:
+        """Gives the host's frames. Raises TimeoutError if it does not answer. Callers with one `most` share it."""
+        if self._open[attempt_id, most] >= most:
+            raise ResourceExhausted(f"That job already has {most} open connections.")
+        dial = Dial(id=self._chassis.world.new_id(), attempt_id=attempt_id, target=target)
+        line = self._lines[dial.id] = Line(instance_id, frames)
+        self._open[attempt_id, most] += 1
         try:
-            yield
+            await self._chassis.db.write(lambda tx: store.add_dial(tx, instance_id, dial))
+            yield _frames_of(await asyncio.wait_for(line.from_host, patience))
         finally:
-            del self._lines[dial_id]
-            self._per_attempt -= {attempt_id: 1}
+            del self._lines[dial.id]
+            self._open -= {(attempt_id, most): 1}
             line.closed.set_result(None)
 
     def answer(self, dial_id: str, instance_id: str, from_host: AsyncIterator[AnswerDialRequest]) -> Line:
@@ -47,3 +59,10 @@ class Switchboard:
             raise NotFound("Nobody waits for that tunnel.")
         line.from_host.set_result(from_host)
         return line
+
+
+async def _frames_of(answers: AsyncIterator[AnswerDialRequest]) -> AsyncIterator[Frame]:
+    async for answer in answers:
+        if answer.problem:
+            raise FailedPrecondition(answer.problem, reason="TUNNEL_FAILED")
+        yield answer.frame

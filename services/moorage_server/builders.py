@@ -10,7 +10,7 @@ from moorage.config.to_backend import backend_spec
 from moorage.units import GB
 from moorage_chassis.service import Chassis, Service
 from moorage_clouds.policy import CloudPolicy
-from moorage_server.layout import Layout
+from moorage_server.layout import Layout, socket_of
 from moorage_server.wiring import key
 
 
@@ -22,7 +22,7 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
         "volumes": partial(_volumes, layout=layout),
         "jobs": _jobs,
         "logs": _logs,
-        "proxy": _proxy,
+        "proxy": partial(_proxy, layout=layout),
         "gateway": _gateway,
     }
     return builders[name](chassis, settings)
@@ -99,10 +99,35 @@ def _logs(chassis: Chassis, settings: Settings) -> Service:
     return service.build(chassis)
 
 
-def _proxy(chassis: Chassis, settings: Settings) -> Service:
-    from moorage_proxy import service
+def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+    from moorage_chassis.envoy.names import RELAY_CLUSTER
+    from moorage_proxy import policy, service
+    from moorage_server.authority import Authority
+    from moorage_server.exposure import Exposure
 
-    return service.build(chassis)
+    exposure = Exposure(settings)
+    chain, private_key = exposure.certificates(layout)["shown"]
+    rules = policy.Policy(
+        listening=policy.Listening(
+            settings.host,
+            settings.gateway_http_port,
+            settings.gateway_https_port,
+            settings.port + 1,
+            (chain, private_key) if exposure.tls else None,
+        ),
+        limits=policy.Limits(
+            max_body_size=max(1, int(settings.max_body_size * GB)),
+            idle_timeout=timedelta(seconds=settings.request_idle_timeout),
+            wake_timeout=timedelta(seconds=settings.wake_timeout),
+        ),
+        wake_queue=settings.wake_queue,
+        api_address=exposure.public_address or exposure.own_address,
+        api_ca=Authority(layout.keys).certificate if exposure.tls else "",
+        relay_socket=socket_of(RELAY_CLUSTER),
+        acme_directory=settings.acme_directory,
+        acme_ca=settings.acme_ca,
+    )
+    return service.build(chassis, rules)
 
 
 def _gateway(chassis: Chassis, settings: Settings) -> Service:

@@ -1,7 +1,9 @@
 """Where the gateway listens and who can reach it, as follows from the settings."""
 
+import errno
 import hashlib
 import ipaddress
+import os
 import socket
 import ssl
 from pathlib import Path
@@ -11,7 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from moorage.config.server import Settings
-from moorage.errors import InvalidArgument
+from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.wire.channels import OWN_NAME
 from moorage_server.authority import Authority
 from moorage_server.layout import Layout, socket_of
@@ -63,3 +65,14 @@ class Exposure:
             return {*names, str(self._ip)}
         interfaces = psutil.net_if_addrs().values()
         return names | {each.address for own in interfaces for each in own if each.family == socket.AF_INET}
+
+
+def check_port(host: str, port: int, advice: str) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL:
+            raise FailedPrecondition(f"This machine has no address {host}. Try `--host 0.0.0.0`.") from None
+        raise FailedPrecondition(
+            f"Cannot use port {port}: {os.strerror(error.errno or 0).lower()}. {advice}."
+        ) from None

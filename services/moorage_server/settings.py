@@ -54,7 +54,7 @@ def _earlier_flags(layout: Layout) -> dict[str, Any]:
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The server works in another folder, so paths must not stay relative."""
-    keys = ("catalog", "tls_certificate", "tls_key", "envoy")
+    keys = ("catalog", "tls_certificate", "tls_key", "acme_ca", "envoy")
     paths = [key for key in keys if values.get(key) and (key != "envoy" or "/" in values[key])]
     return values | {key: str(folder / os.path.expanduser(values[key])) for key in paths}
 

@@ -1,9 +1,6 @@
 """The server process: it hosts or supervises the services, and keeps Envoy and the local agent running."""
 
 import asyncio
-import errno
-import os
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
@@ -20,14 +17,16 @@ from moorage.api.instances.v1.fleets_pb2_grpc import FleetServiceStub
 from moorage.api.instances.v1.internal_pb2 import EnsureLocalInstanceRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
 from moorage.config.server import Settings
-from moorage.errors import FailedPrecondition, Unavailable
+from moorage.errors import Unavailable
 from moorage.sdk.profile import FIRST_PROJECT, Profile
 from moorage.wire.channels import dial, with_token
 from moorage.wire.times import as_datetime
+from moorage_chassis.envoy.credentials import OWN_ENVOY, credential_for
+from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_server import pid_files, wiring
 from moorage_server.authority import Authority
 from moorage_server.children import Child
-from moorage_server.exposure import HOSTS_SOCKET, Exposure
+from moorage_server.exposure import HOSTS_SOCKET, Exposure, check_port
 from moorage_server.layout import SERVICES, Layout, socket_of
 from moorage_server.pid_files import PidFile
 
@@ -60,18 +59,16 @@ class Supervisor:
 
     def _start_envoy(self) -> None:
         host, port, sockets = self._settings.host, self._settings.port, {name: socket_of(name) for name in SERVICES}
-        config = {"host": host, "port": port, "sockets": sockets, "program": self._settings.envoy}
+        sockets[RELAY_CLUSTER] = socket_of(RELAY_CLUSTER)
+        credential = credential_for(OWN_ENVOY, wiring.key(self._layout, "service").encode())
+        config = {"host": host, "port": port, "sockets": sockets, "credential": credential}
+        config |= {"program": self._settings.envoy, "threads": self._settings.envoy_threads}
         config |= {"hosts_socket": HOSTS_SOCKET, **self._exposure.certificates(self._layout)}
         envoy = Child(self._layout, "envoy", "moorage_gateway", config)
         if not envoy.is_current():
             pid_files.stop([PidFile(self._layout.pid_file("envoy"))])
-            try:
-                socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-            except OSError as error:
-                cause = os.strerror(error.errno or 0).lower()
-                if error.errno == errno.EADDRNOTAVAIL:
-                    raise FailedPrecondition(f"This machine has no address {host}. Try `--host 0.0.0.0`.") from None
-                raise FailedPrecondition(f"Cannot use port {port}: {cause}. Try `moorage up --port N`.") from None
+            for each in (port, port + 1):
+                check_port(host, each, "Try `moorage up --port N`, which takes N and N+1")
         self._start(envoy)
 
     async def _start_services(self, stack: AsyncExitStack) -> None:

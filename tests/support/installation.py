@@ -44,8 +44,17 @@ class Installation:
         self._client = None
         self.home.mkdir()
         self.work.mkdir()
-        # Never this machine's own Docker.
-        self.configure(**{"port": self.port, "docker_host": f"unix://{folder}/no-docker.sock", **settings})
+        self.http_port = free_port()
+        self.https_port = self.http_port + 1
+        self.configure(
+            port=self.port,
+            gateway_http_port=self.http_port,
+            gateway_https_port=self.https_port,
+            # Never this machine's own Docker, or a real authority.
+            docker_host=f"unix://{folder}/no-docker.sock",
+            acme_directory="https://127.0.0.1:9/",
+        )
+        self.configure(**settings)
 
     @property
     def address(self):

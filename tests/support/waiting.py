@@ -14,11 +14,12 @@ def until(condition, what="the condition"):
 
 
 def free_port():
-    """One below the kernel's range for outgoing connections, so that none takes it before it is used."""
+    """One below the kernel's range for outgoing connections, so that none takes it first. The next is free too."""
     while True:
-        port = 20_000 + time.perf_counter_ns() % 12_000
+        port = 20_000 + time.perf_counter_ns() % 6_000 * 2
         try:
-            socket.create_server(("127.0.0.1", port)).close()
+            for each in (port, port + 1):
+                socket.create_server(("127.0.0.1", each)).close()
         except OSError:
             continue
         return port

@@ -8,7 +8,7 @@ from moorage.api.instances.v1.fleets_pb2 import Allocation, Gpu, Hardware, Insta
 from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.config.resources import Resources
-from moorage.config.to_spec import resources_message
+from moorage.config.to_parts import resources_message
 from moorage_jobs import placement
 from moorage_jobs.queue import Queue, Waiter
 

@@ -14,7 +14,7 @@ from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.volumes.v1.volumes_pb2 import Volume
 from moorage.config.resources import Resources
-from moorage.config.to_spec import resources_message
+from moorage.config.to_parts import resources_message
 from moorage.wire.renting import NEVER, Clash, overlap
 from moorage_clouds.contract import Cause, Machine, State
 from moorage_clouds.deadlines import provisioning_deadline

@@ -14,15 +14,18 @@ from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.runs_pb2 import Run, RunPlan
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
-from moorage.cli import describe, flags, options, ssh_hosts
+from moorage.cli import describe, flags, options, service, ssh_hosts
 from moorage.cli.attachment import Attachment, Manner
 from moorage.cli.control import await_stop
 from moorage.cli.fleet_changes import apply_fleet
 from moorage.cli.forwarding import check_address
+from moorage.cli.gateway import apply_gateway
 from moorage.cli.main import INTERRUPTED
 from moorage.cli.output import print_json, progress, say
 from moorage.cli.plan import show_plan
+from moorage.cli.service_attachment import ServiceAttachment
 from moorage.cli.volume import apply_volume
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.sdk.client import Client
@@ -49,7 +52,9 @@ class _WithRunArguments(click.Command):
 @click.command(cls=_WithRunArguments, context_settings={"ignore_unknown_options": True})
 @click.option("-f", "--file", type=click.Path(allow_dash=True), help="The configuration, or - for stdin.")
 @click.option("-d", "--detach", is_flag=True, help="Return once it is submitted.")
-@click.option("--force", is_flag=True, help="Replace an unfinished run of this name even if nothing has changed.")
+@click.option(
+    "--force", is_flag=True, help="Stop and replace an unfinished run of this name, even a service or one unchanged."
+)
 @click.option(
     "--max-offers",
     type=click.IntRange(0, 1000),
@@ -77,7 +82,7 @@ def apply(
     project: str | None,
     **given: Any,
 ) -> None:
-    """Submit a run and follow it, or make or update a fleet or a volume.
+    """Submit a run and follow it, or make or update a service, a fleet, a volume or a gateway.
 
     The job's output goes to stdout, and the command exits with the job's exit code. Without -f, the file is
     .moorage.yml or .dstack.yml. Flags win over the file, and the file over its profile. ARGUMENTS, best put after --,
@@ -99,25 +104,33 @@ def apply(
     for each in found:
         if isinstance(each, VolumeSpec) and not apply_volume(client, each, **manner):
             sys.exit(1)
+        if isinstance(each, GatewaySpec) and not apply_gateway(client, each, yes=yes, as_json=as_json):
+            sys.exit(1)
         if isinstance(each, FleetSpec) and not apply_fleet(client, each, max_offers, verbose, **manner):
             sys.exit(1)
     if not specs:
         return
     plans = [client.plan(spec, max_offers=max_offers) for spec in specs]
-    for spec, plan in zip(specs, plans, strict=True):
-        show_plan(client.project, spec, plan, verbose)
-        if plan.HasField("active_run") and plan.refusal:
-            raise FailedPrecondition(f"No host can fit the new `{spec.name}`, so the unfinished one is left alone.")
     updated = [plan.updatable and not force for plan in plans]
-    if not yes:
+    for index, spec in enumerate(specs):
+        if updated[index] and spec.HasField("service"):  # its files are part of the difference
+            specs[index] = _upload(client, spec)
+            plans[index] = client.plan(specs[index], max_offers=max_offers)
+    for spec, plan, keeps in zip(specs, plans, updated, strict=True):
+        if not (keeps and spec.HasField("service")) or plan.rolls:
+            show_plan(client.project, spec, plan, verbose)
+            if plan.HasField("active_run") and plan.refusal:
+                raise FailedPrecondition(f"No host can fit the new `{spec.name}`, so the unfinished one is left alone.")
+        if keeps:
+            service.show_changes(plan)
+    if not (yes or all(plan.unchanged and keeps for plan, keeps in zip(plans, updated, strict=True))):
         _confirm(plans, updated)
-    if any(spec.files or spec.repos for spec in specs):
-        with progress() as show:
-            specs = [spec if keeps else client.upload(spec, show) for spec, keeps in zip(specs, updated, strict=True)]
+    specs = [spec if keeps else _upload(client, spec) for spec, keeps in zip(specs, updated, strict=True)]
     replacing = (plan.HasField("active_run") and not keeps for plan, keeps in zip(plans, updated, strict=True))
     _make_way(client, list(compress(specs, replacing)), force=force or not yes)
     runs = [
-        _update(client, spec) if keeps else _submit(client, spec) for spec, keeps in zip(specs, updated, strict=True)
+        _update(client, spec, plan) if keeps else _submit(client, spec)
+        for spec, plan, keeps in zip(specs, plans, updated, strict=True)
     ]
     sys.exit(_leave(client, runs, plans, as_json) if detach else _follow(client, runs, Manner(host=host)))
 
@@ -129,21 +142,33 @@ def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
             raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has none.")
 
 
+def _upload(client: Client, spec: RunSpec) -> RunSpec:
+    if not (spec.files or spec.repos):
+        return spec
+    with progress() as show:
+        return client.upload(spec, show)
+
+
 def _submit(client: Client, spec: RunSpec) -> Run:
     run = client.apply(spec)
     say(f"Submitted `{run.name}`.")
-    if ssh_hosts.is_remembered(run.name):  # it leads to an earlier run of that name
+    if ssh_hosts.is_remembered(run.name) and not run.HasField("deployment"):  # it leads to an earlier run of that name
         ssh_hosts.remember(client, run, quietly=True)
     return run
 
 
-def _update(client: Client, spec: RunSpec) -> Run:
+def _update(client: Client, spec: RunSpec, plan: RunPlan) -> Run:
+    if spec.HasField("service"):
+        run = client.apply(spec)
+        state = "has not changed, and stays" if plan.unchanged else "is now"
+        say(f"`{run.name}` {state} at version {run.deployment.version}.")
+        return run
     run = client.update(spec.name, inactivity_duration=spec.dev_environment.inactivity_duration.ToTimedelta() or None)
     say(f"`{run.name}` goes on with the files that it has, and now stops {describe.inactivity(run)}.")
     return run
 
 
-def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec | VolumeSpec]:
+def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec | VolumeSpec | GatewaySpec]:
     from moorage.config import loading, reader
 
     def warn(text: str) -> None:
@@ -159,15 +184,18 @@ def _confirm(plans: list[RunPlan], updated: list[bool]) -> None:
     names = (plan.active_run.name for plan, keeps in zip(plans, updated, strict=True) if not keeps)
     if active := ", ".join(f"`{name}`" for name in names if name):
         options.confirm(f"Stop the unfinished {active}, and submit again?")
+    elif not all(updated):
+        options.confirm("Submit?", default=True)
     else:
-        options.confirm("Change `inactivity_duration` in place?" if all(updated) else "Submit?", default=True)
+        is_service = any(plan.active_run.HasField("deployment") for plan in plans)
+        options.confirm("Update it?" if is_service else "Change `inactivity_duration` in place?", default=True)
 
 
 def _follow(client: Client, runs: list[Run], manner: Manner) -> int:
     """One after the other, so that their output is not mixed. The first failure gives the exit code."""
     codes = []
     for run in runs:
-        attachment = Attachment(client, run, manner)
+        attachment = (ServiceAttachment if run.HasField("deployment") else Attachment)(client, run, manner)
         codes.append(attachment.exit_code())
         if attachment.detached:
             return INTERRUPTED
@@ -176,10 +204,12 @@ def _follow(client: Client, runs: list[Run], manner: Manner) -> int:
 
 def _leave(client: Client, runs: list[Run], plans: list[RunPlan], as_json: bool) -> int:
     for index, plan in enumerate(plans):
-        if plan.refusal:
+        if plan.refusal and runs[index].jobs:
             runs[index] = _await_refusal(client, runs[index])
         elif runs[index].spec.HasField("dev_environment"):
             ssh_hosts.remember(client, runs[index])
+        elif runs[index].HasField("deployment"):
+            service.announce(client, runs[index])
         if as_json:
             print_json(runs[index])
     return int(any(run.status == RunStatus.failed for run in runs))

@@ -8,7 +8,9 @@ from moorage.api.jobs.v1.runs_pb2 import ListRunsResponse, Run
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe, options, ssh_hosts
 from moorage.cli.fleet_changes import delete_fleets
+from moorage.cli.gateway import delete_gateways
 from moorage.cli.output import print_json, progress, say
+from moorage.cli.service import await_rollout
 from moorage.cli.volume import delete_volumes
 from moorage.errors import InvalidArgument
 from moorage.sdk.client import FINAL_STATUSES, Client
@@ -19,19 +21,27 @@ STOP_MARGIN = 5
 
 @click.command()
 @options.run_argument("names", nargs=-1)
+@click.option("--ready", is_flag=True, help="Wait for services to be rolled out, and exit with 0 only if all are.")
 @options.as_json
 @options.project
-def wait(names: tuple[str, ...], as_json: bool, project: str | None) -> None:
+def wait(names: tuple[str, ...], ready: bool, as_json: bool, project: str | None) -> None:
     """Wait until runs have ended. Exits with 0 only if all are done."""
     client = options.connect(project)
-    ended = []
-    for run in _find(client, names):
+    runs, ended = _find(client, names), []
+    if ready and (other := next((run for run in runs if not run.HasField("deployment")), None)):
+        raise InvalidArgument(f"--ready is for services, and `{other.name}` is none.")
+    for run in runs:
+        if ready:
+            ended.append(await_rollout(client, run))
+            continue
         ended.append(client.wait(run.id))
         ssh_hosts.forget(ended[-1])
         say(*describe.headline(ended[-1]))
     if as_json:
         print_json(ListRunsResponse(runs=ended))
-    click.get_current_context().exit(int(any(run.status != RunStatus.done for run in ended)))
+    click.get_current_context().exit(
+        int(not all(run.deployment.settled or run.status == RunStatus.done for run in ended))
+    )
 
 
 @click.command()
@@ -71,13 +81,13 @@ def stop(names: tuple[str, ...], abort: bool, yes: bool, project: str | None) ->
 @click.command()
 @options.run_argument("names", nargs=-1, required=False)
 @click.option(
-    "-f", "--file", type=click.Path(dir_okay=False), help="Delete the runs, fleets or volumes that this file names."
+    "-f", "--file", type=click.Path(dir_okay=False), help="Delete the runs, and all else, that this file names."
 )
 @options.yes
 @options.project
 def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | None) -> None:
     """Delete finished runs and their logs."""
-    others: dict[str, list[str]] = {"fleet": [], "volume": []}
+    others: dict[str, list[str]] = {"fleet": [], "volume": [], "gateway": []}
     if file:
         from moorage.config.reader import read
 
@@ -100,6 +110,8 @@ def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | N
         delete_fleets(client, others["fleet"], yes=yes)
     if others["volume"]:
         delete_volumes(client, others["volume"], yes=yes)
+    if others["gateway"]:
+        delete_gateways(client, others["gateway"], yes=yes)
 
 
 def await_stop(client: Client, run: Run) -> Run:

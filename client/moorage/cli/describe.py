@@ -9,10 +9,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from moorage.api.common.v1.resources_pb2 import Resources
 from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1.runs_pb2 import Attempt, Placement, Run
+from moorage.api.jobs.v1.service_spec_pb2 import ScalingMetric
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus, Runtime
 from moorage.cli.output import Styled
-from moorage.units import count_of, format_duration, format_gb
+from moorage.units import count_of, dollars, format_duration, format_gb
+from moorage.wire.replicas import replica_groups
 from moorage.wire.times import as_datetime
 
 HOSTS_NAMED = 3
@@ -26,12 +28,29 @@ _COLOURS = {
 
 def attempt_of(run: Run) -> Attempt:
     """The one that speaks for the run: that of a node that has failed, or else of the first."""
-    return next((job.attempt for job in run.jobs if job.attempt.status == AttemptStatus.failed), run.jobs[0].attempt)
+    attempts = [job.attempt for job in run.jobs] or [Attempt()]  # a service may never have had a replica
+    return next((attempt for attempt in attempts if attempt.status == AttemptStatus.failed), attempts[0])
 
 
 def hosts(run: Run) -> str:
-    names = [job.attempt.placement.instance for job in run.jobs if job.attempt.placement.instance]
+    is_asleep = run.HasField("deployment") and run.status == RunStatus.pending
+    names = list(filter(None, dict.fromkeys(job.attempt.placement.instance for job in run.jobs if not is_asleep)))
     return ", ".join(names) if len(names) <= HOSTS_NAMED else f"{names[0]} and {len(names) - 1} more"
+
+
+def price(run: Run) -> str:
+    hosts = {job.attempt.placement.instance: job.attempt.placement.price for job in run.jobs}
+    return f"{dollars(total)} an hour" if (total := sum(hosts.values())) else ""
+
+
+def replicas(spec: RunSpec) -> str:
+    lines = []
+    for group in replica_groups(spec) if spec.HasField("service") else ():
+        counts, scaling = group.replicas, group.replicas.scaling
+        load = "a second" if scaling.metric == ScalingMetric.SCALING_METRIC_RPS else "at once"
+        scales = f"..{counts.max}, one for each {count_of(scaling.target, 'request')} {load}"
+        lines.append(f"{group.name}: " * bool(group.name) + str(counts.min) + scales * counts.HasField("scaling"))
+    return "\n".join(lines)
 
 
 def editor_link(run: Run) -> str:

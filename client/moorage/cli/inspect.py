@@ -7,11 +7,11 @@ from itertools import islice
 import click
 
 from moorage.api.jobs.v1.runs_pb2 import Job, ListRunsResponse, Run
-from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunStatus
-from moorage.cli import describe, options
+from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, ReplicaPhase, RunStatus
+from moorage.cli import describe, options, service
 from moorage.cli.output import Cell, print_facts, print_json, print_table, printable, say
 from moorage.sdk.client import Client
-from moorage.units import dollars, format_bytes
+from moorage.units import format_bytes
 
 WATCH_INTERVAL = 1.0
 PAGE_SIZE = 1000
@@ -47,13 +47,18 @@ def ps(everything: bool, last: int | None, verbose: bool, watch: bool, as_json: 
 
 @click.command()
 @options.run_argument("name")
+@options.replica
 @options.as_json
 @options.project
-def get(name: str, as_json: bool, project: str | None) -> None:
+def get(name: str, replica: int | None, as_json: bool, project: str | None) -> None:
     """Show one run."""
-    run = options.connect(project).get(name)
+    client = options.connect(project)
+    run = client.get(name) if replica is None else client.services.replica(name, replica)
     if as_json:
         print_json(run)
+        return
+    if run.HasField("deployment"):
+        service.show_service(client, run)
         return
     attempt, spec = describe.attempt_of(run), run.spec
     facts: dict[str, Cell] = {
@@ -69,7 +74,7 @@ def get(name: str, as_json: bool, project: str | None) -> None:
         "Submitted": describe.local_time(run.submit_time),
         "Running time": describe.running_time(attempt),
         "Host": describe.hosts(run),
-        "Price": f"{dollars(price)} an hour" if (price := sum(job.attempt.placement.price for job in run.jobs)) else "",
+        "Price": describe.price(run),
         "Runtime": describe.runtime(attempt.placement),
         "Share": describe.share(attempt.placement),
         "Folder": attempt.folder,
@@ -101,6 +106,7 @@ def why(name: str, as_json: bool, project: str | None) -> None:
     click.secho(printable(text), fg=colour)
     if explanation.queue_position:
         click.echo(f"It is number {explanation.queue_position} in the queue.")
+    service.show_replicas(explanation.run)
     if len(explanation.candidates) > 1:
         click.echo()
         print_table((candidate.placement.instance, candidate.reason) for candidate in explanation.candidates)
@@ -127,6 +133,9 @@ def _row(run: Run, verbose: bool) -> list[Cell]:
     attempt, status = describe.attempt_of(run), describe.status(run.status)
     if run.status == RunStatus.failed and attempt.exit_code:
         status = status._replace(text=f"{status.text} ({attempt.exit_code})")
+    elif run.HasField("deployment") and not run.termination_reason:
+        serving = sum(each.phase == ReplicaPhase.serving for each in run.deployment.replicas)
+        status = status._replace(text=f"{status.text} ({serving}/{run.deployment.desired})")
     row: list[Cell] = [run.name, status, describe.hosts(run), describe.running_time(attempt)]
     row.append(describe.ago(run.submit_time))
     if verbose:

@@ -41,6 +41,7 @@ def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 @click.option("--attempt", type=click.IntRange(1, MAX_COUNT), metavar="N", help="An attempt other than the latest.")
 @click.option("-t", "--timestamps", is_flag=True, help="Put the time before each line.")
 @options.job
+@options.replica
 @options.project
 def logs(
     name: str,
@@ -51,11 +52,12 @@ def logs(
     attempt: int | None,
     timestamps: bool,
     job: int,
+    replica: int | None,
     project: str | None,
 ) -> None:
     """Print what a run wrote, byte for byte."""
     client = options.connect(project)
-    run = client.get(name)
+    run = client.services.replica(name, replica)
     number = attempt or describe.attempt_of(run).number
     while True:
         replies = client.read_logs(

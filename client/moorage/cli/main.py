@@ -24,6 +24,8 @@ COMMANDS = {
     "ssh-config": "moorage.cli.reach:ssh_config",
     "tunnel": "moorage.cli.reach:tunnel",
     "update": "moorage.cli.control:update",
+    "stats": "moorage.cli.service:stats",
+    "rollback": "moorage.cli.service:rollback",
     "wait": "moorage.cli.control:wait",
     "stop": "moorage.cli.control:stop",
     "delete": "moorage.cli.control:delete",
@@ -33,6 +35,7 @@ COMMANDS = {
     "init": "moorage.cli.files:init",
     "fleet": "moorage.cli.fleet:fleet",
     "volume": "moorage.cli.volume:volume",
+    "gateway": "moorage.cli.gateway:gateway",
     "backend": "moorage.cli.backend:backend",
     "sweep": "moorage.cli.backend:sweep",
     "agent": "moorage_server.host_commands:agent",
@@ -73,7 +76,7 @@ class _Commands(click.Group):
 @click.group("moorage", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="moorage")
 def cli() -> None:
-    """Run tasks and dev environments on your own GPUs, or on the cheapest ones to rent.
+    """Run tasks, services and dev environments on your own GPUs, or on the cheapest ones to rent.
 
     Start with `moorage apply -f FILE`.
     """

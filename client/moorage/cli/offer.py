@@ -96,7 +96,7 @@ def offer(
 
 
 def _filter_of(given: dict[str, Any]) -> pb.OfferFilter:
-    from moorage.config import to_spec
+    from moorage.config import to_parts
     from moorage.config.advice import advice_on
     from moorage.config.profiles import find_profile
     from moorage.config.resources import Gpu
@@ -112,11 +112,11 @@ def _filter_of(given: dict[str, Any]) -> pb.OfferFilter:
     for _, phrase in advice_on(keys):
         say(f"warning: --gpu {phrase}.", "yellow")
     if choices.use_profile and (found := find_profile(choices.profile, Path.cwd())):
-        inherited = found.profile.model_fields_set & to_spec.VENUE_KEYS - keys.model_fields_set
+        inherited = found.profile.model_fields_set & to_parts.VENUE_KEYS - keys.model_fields_set
         keys = keys.model_copy(update={key: getattr(found.profile, key) for key in inherited})
     return pb.OfferFilter(
-        resources=to_spec.resources_message(keys.resources),
-        venue=to_spec.venue_message(keys),
+        resources=to_parts.resources_message(keys.resources),
+        venue=to_parts.venue_message(keys),
         capabilities=[CAPABILITIES[name] for name in given["needs"]],
         **given["blocks"],
     )

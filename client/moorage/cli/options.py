@@ -18,6 +18,9 @@ project = click.option("--project", metavar="NAME", help="The project.  [default
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the API's reply as JSON.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 job = click.option("--job", type=click.IntRange(0, 999), default=0, metavar="RANK", help="A node other than the first.")
+replica = click.option(
+    "--replica", type=click.IntRange(0), metavar="N", help="Which of a service's.  [default: its oldest live one]"
+)
 host = click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where forwarded ports listen.")
 
 

@@ -6,6 +6,7 @@ from moorage.cli import describe, offer_tables
 from moorage.cli.output import print_facts, print_table, say
 from moorage.sdk.git import without_credentials
 from moorage.wire.nodes import groups_of, node_count
+from moorage.wire.replicas import parts_of
 
 HOSTS_SHOWN = 5
 
@@ -15,8 +16,11 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
         "Run": spec.name or "(a generated name)",
         "Project": project,
         "Repository": "".join(repo.local_path or without_credentials(repo.url) for repo in spec.repos),
+        "Replicas": describe.replicas(spec),
         "Nodes": str(count) if (count := node_count(spec)) > 1 else "",
-        "Resources": "\n".join(describe.requirements(group.resources) for group in groups_of(spec)),
+        "Resources": "\n".join(
+            describe.requirements(group.resources) for part in parts_of(spec) for group in groups_of(part)
+        ),
         "Limited to": describe.venue(spec.venue),
         "Volumes": describe.volumes(spec),
         "Image": spec.image or (f"the default, because {plan.container_reason}" if plan.container_reason else ""),

@@ -27,13 +27,16 @@ from moorage.units import count_of
 @click.option("-l", "--logs", is_flag=True, help="Print the job's output too.")
 @options.host
 @options.job
+@options.replica
 @options.project
-def attach(name: str, ports: tuple[str, ...], logs: bool, host: str, job: int, project: str | None) -> None:
+def attach(
+    name: str, ports: tuple[str, ...], logs: bool, host: str, job: int, replica: int | None, project: str | None
+) -> None:
     """Forward a run's ports until it ends, and set up `ssh RUN`. Ctrl-C leaves the run alone."""
     check_address(host)
     extra = [Port(**port.model_dump()) for port in flags.keys_of({"ports": ports}).ports] if ports else []
     client = options.connect(project)
-    run = _unfinished(client, name)
+    run = _unfinished(client, name, replica)
     if job >= len(run.jobs):
         raise InvalidArgument(f"`{run.name}` has {count_of(len(run.jobs), 'node')}, and --job counts from 0.")
     manner = Manner(host=host, ports=extra, job=job, logs=logs, ssh=True, asks=False)
@@ -45,21 +48,26 @@ def attach(name: str, ports: tuple[str, ...], logs: bool, host: str, job: int, p
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("-t/-T", "--tty/--no-tty", default=None, help="Give it a terminal.  [default: if you have one]")
 @options.job
+@options.replica
 @options.project
-def execute(name: str, command: tuple[str, ...], tty: bool | None, job: int, project: str | None) -> None:
+def execute(
+    name: str, command: tuple[str, ...], tty: bool | None, job: int, replica: int | None, project: str | None
+) -> None:
     """Run a command, or a shell, inside a running job. Exits with its exit code."""
     from moorage.cli.session import run_in_job  # paramiko is large
 
     terminal = sys.stdin.isatty() and sys.stdout.isatty() if tty is None else tty
-    sys.exit(run_in_job(options.connect(project), name, job, shlex.join(command), terminal=terminal))
+    client = options.connect(project)
+    sys.exit(run_in_job(client, client.services.replica(name, replica).id, job, shlex.join(command), terminal=terminal))
 
 
 @click.command()
 @click.argument("source", metavar="RUN:PATH")
 @click.argument("destination", default=".")
 @options.job
+@options.replica
 @options.project
-def cp(source: str, destination: str, job: int, project: str | None) -> None:
+def cp(source: str, destination: str, job: int, replica: int | None, project: str | None) -> None:
     """Fetch a file or folder from a job, running or finished.
 
     A relative PATH starts at the job's working directory. To send files to a running job, use scp or rsync.
@@ -69,16 +77,18 @@ def cp(source: str, destination: str, job: int, project: str | None) -> None:
         raise click.UsageError(
             "The source is RUN:PATH. To send files, use scp or rsync after `moorage ssh-config RUN`."
         )
-    say(f"Wrote {options.connect(project).fetch(name, path or '.', destination, job=job)}.")
+    client = options.connect(project)
+    say(f"Wrote {client.fetch(client.services.replica(name, replica).id, path or '.', destination, job=job)}.")
 
 
 @click.command("ssh-config")
 @options.run_argument("name")
+@options.replica
 @options.project
-def ssh_config(name: str, project: str | None) -> None:
+def ssh_config(name: str, replica: int | None, project: str | None) -> None:
     """Set up `ssh RUN`, and so scp and rsync, until the run ends."""
     client = options.connect(project)
-    ssh_hosts.remember(client, _unfinished(client, name))
+    ssh_hosts.remember(client, _unfinished(client, name, replica))
 
 
 @click.command(hidden=True)
@@ -97,8 +107,8 @@ def tunnel(folder: Path, run: str, job: int, project: str | None) -> None:
             write_raw(sys.stdout, data)
 
 
-def _unfinished(client: Client, name: str) -> Run:
-    if (run := client.get(name)).status in FINAL_STATUSES:
+def _unfinished(client: Client, name: str, replica: int | None) -> Run:
+    if (run := client.services.replica(name, replica)).status in FINAL_STATUSES:
         ssh_hosts.forget(run)
         raise FailedPrecondition(describe.headline(run).text)
     return run

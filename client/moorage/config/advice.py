@@ -22,6 +22,8 @@ def advice_on(configuration: Model) -> Advice:
         for name, value in getattr(model, "env", {}).items():
             if name.endswith("PATH") and re.search(rf"\$\{{?{re.escape(name)}\b", value or ""):
                 yield (*path, "env"), f"does not expand {quoted(f'${name}')}. Write it out, or `export` it in a command"
+        if getattr(model, "groups", None) and "resources" in model.model_fields_set:
+            yield (*path, "resources"), "has no effect beside `groups`, which do not inherit it. Set it in each"
         if isinstance(model, Gpu):
             yield from ((path, phrase) for phrase in _on_gpu(model))
         elif isinstance(model, Schedule):

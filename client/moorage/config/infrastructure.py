@@ -195,8 +195,12 @@ class Volume(Model):
 class Certificate(Model):
     """Where a gateway's certificate comes from."""
 
-    type: Literal["lets-encrypt", "acm", "gcp-cm"]
-    """Let's Encrypt, or AWS's or GCP's certificate manager."""
+    type: Literal["lets-encrypt", "file", "acm", "gcp-cm"]
+    """`lets-encrypt` uses the server's `acme_directory`, and `file` your own. The clouds' managers are refused."""
+    path: Text | None = None
+    """For `file`: a PEM file with a certificate for `*.DOMAIN`, and its chain."""
+    key_path: Text | None = None
+    """For `file`: the PEM file with its key. The default is `path`."""
     arn: Name | None = None
     """The certificate, for `acm`."""
     name: Name | None = None
@@ -204,9 +208,11 @@ class Certificate(Model):
 
     @model_validator(mode="after")
     def _keys_of_its_type(self) -> Self:
-        for key, kind in (("arn", "acm"), ("name", "gcp-cm")):
+        for key, kind in (("path", "file"), ("arn", "acm"), ("name", "gcp-cm")):
             if bool(getattr(self, key)) != (self.type == kind):
                 raise Conflict(key, f"is needed with `type: {kind}`, and only then")
+        if self.key_path and not self.path:
+            raise Conflict("key_path", "is only for `type: file`")
         return self
 
 
@@ -218,22 +224,22 @@ class LoadBalancer(Model):
 
 
 class Gateway(Model):
-    """A public address for a project's services."""
+    """A domain and HTTPS for a project's services."""
 
     type: Literal["gateway"]
     """`gateway`."""
     name: ResourceName | None = None
-    """The default is a generated one."""
-    backend: BackendName
+    """The default is `default`."""
+    backend: BackendName | None = None
     """The cloud that hosts it."""
-    region: Text
+    region: Text | None = None
     """Its region."""
     instance_type: Name | None = None
     """Its type of machine."""
     domain: Name | None = None
     """A service is at `RUN.DOMAIN`."""
     default: bool | None = None
-    """Makes it the project's default."""
+    """Makes it the project's default. Without the key, a project's first is."""
     public_ip: bool = True
     """Gives it a public address."""
     certificate: Certificate | None = Certificate(type="lets-encrypt")

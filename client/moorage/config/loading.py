@@ -11,19 +11,22 @@ from typing import Any
 
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.config import initialized
 from moorage.config.advice import advice_on
 from moorage.config.entries import Repo
-from moorage.config.infrastructure import Fleet, Volume
+from moorage.config.infrastructure import Fleet, Gateway, Volume
 from moorage.config.interpolation import fill, uses_in
 from moorage.config.placement import Placement, Profiles, Retry
 from moorage.config.problems import ConfigError, Problem, quoted
 from moorage.config.profiles import FoundProfile, find_profile
 from moorage.config.reader import Document, Reading, read
 from moorage.config.runs import DevEnvironment, Task
+from moorage.config.services import Service
 from moorage.config.support import refusals_of
 from moorage.config.to_fleet import fleet_problems, fleet_spec, key_problems
+from moorage.config.to_gateway import gateway_problems, gateway_spec
 from moorage.config.to_spec import run_spec
 from moorage.config.to_volume import volume_problems, volume_spec
 from moorage.config.unsent import unsent_files
@@ -32,8 +35,8 @@ from moorage.wire.job_paths import WORKFLOW
 
 log = logging.getLogger(__name__)
 
-Spec = RunSpec | FleetSpec | VolumeSpec
-Runnable = Task | DevEnvironment
+Spec = RunSpec | FleetSpec | VolumeSpec | GatewaySpec
+Runnable = Task | Service | DevEnvironment
 DEFAULT_FILES = (".moorage.yml", ".moorage.yaml", ".dstack.yml", ".dstack.yaml")
 
 
@@ -92,10 +95,9 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
             flags = {} if has_runs else {"name": choices.keys.name or fleet.name, "env": fleet.env | choices.keys.env}
             specs.append(fleet_spec(fleet.model_copy(update=flags), folder, choices.variables))
             continue
-        if isinstance(volume := found.model, Volume):
-            specs.append(
-                volume_spec(volume.model_copy(update={"name": (not has_runs and choices.keys.name) or volume.name}))
-            )
+        if isinstance(found.model, Volume | Gateway):
+            named = found.model.model_copy(update={"name": (not has_runs and choices.keys.name) or found.model.name})
+            specs.append(volume_spec(named) if isinstance(named, Volume) else gateway_spec(named, folder))
             continue
         assert isinstance(found.model, Runnable)
         task = _with_repo(_layered(found.model, choices.keys, profile, warn), folder, choices)
@@ -119,6 +121,8 @@ def foresee(reading: Reading, folder: Path) -> list[Problem]:
             problems += found.problems(fleet_problems(model))
         elif isinstance(model, Volume):
             problems += found.problems(volume_problems(model))
+        elif isinstance(model, Gateway):
+            problems += found.problems(gateway_problems(model, folder))
         elif isinstance(model, Runnable):
             spec = run_spec(_with_repo(model, folder, Choices()), folder, lambda variable: "")
             problems += _unsent_warnings(found, spec, folder)
@@ -154,6 +158,8 @@ def _unrunnable(found: Document, folder: Path, choices: Choices) -> list[Problem
         findings += [*fleet_problems(found.model), *key_problems(found.model, folder)]
     elif isinstance(found.model, Volume) and not findings:
         findings += volume_problems(found.model)
+    elif isinstance(found.model, Gateway):
+        findings += gateway_problems(found.model, folder)
     return found.problems(findings)
 
 
@@ -166,9 +172,7 @@ def _check_as_a_whole(reading: Reading, choices: Choices) -> None:
         )
     seen, has_runs = set(), any(isinstance(found.model, Runnable) for found in reading.documents)
     for found in reading.documents:
-        kind = (
-            "runs" if isinstance(found.model, Runnable) else "fleets" if isinstance(found.model, Fleet) else "volumes"
-        )
+        kind = "runs" if isinstance(found.model, Runnable) else f"{type(found.model).__name__.lower()}s"
         name = ((kind == "runs" or not has_runs) and choices.keys.name) or getattr(found.model, "name", None)
         if name and (kind, name) in seen:
             raise ConfigError(
@@ -185,7 +189,10 @@ def _layered(task: Runnable, flags: Task, profile: FoundProfile | None, warn: Ca
     changes = {key: getattr(flags, key) for key in flags.model_fields_set}
     changes["env"] = task.env | flags.env
     changes["resources"] = _merged(task.resources, flags.resources)
-    changes["ports"] = list({port.container_port: port for port in (*task.ports, *flags.ports)}.values())
+    if not isinstance(task, Service):
+        changes["ports"] = list({port.container_port: port for port in (*task.ports, *flags.ports)}.values())
+    elif flags.ports:
+        raise InvalidArgument("--port is not for a service. `moorage attach -p` forwards a replica's ports.")
     if isinstance(task.retry, Retry) and isinstance(flags.retry, Retry):
         changes["retry"] = _merged(task.retry, flags.retry)
     return task.model_copy(update=changes)

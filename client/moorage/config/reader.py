@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from moorage.config import document
+from moorage.config import document, to_service
 from moorage.config.advice import advice_on
 from moorage.config.document import Node, lookalike_in
 from moorage.config.infrastructure import Fleet, Gateway, Volume
@@ -21,7 +21,7 @@ from moorage.config.server import Settings
 from moorage.config.services import Service
 from moorage.config.support import type_refusal
 from moorage.config.to_spec import run_spec
-from moorage.wire.spec_rules import violations_of
+from moorage.wire.service_rules import violations_of_run
 
 TYPES: dict[str, type[Model]] = {
     "task": Task,
@@ -151,9 +151,7 @@ def _broken_rules(model: Model) -> list[tuple[KeyPath, str]]:
     if not isinstance(model, Run):
         return []
     spec = run_spec(model, Path(), lambda variable: "")
-    if isinstance(model, Service) and model.groups:
-        spec.commands.append("true")  # theirs are in the groups
-    return [(_key_of(model, key_path(field)), phrase) for field, phrase in violations_of(spec)]
+    return [(_key_of(model, key_path(field)), phrase) for field, phrase in violations_of_run(spec)]
 
 
 def _key_of(run: Run, field: KeyPath) -> KeyPath:
@@ -161,6 +159,8 @@ def _key_of(run: Run, field: KeyPath) -> KeyPath:
     match field:
         case ("venue" | "dev_environment", *rest) if rest:
             return tuple(rest)
+        case ("service", *rest):
+            return to_service.key_of(tuple(rest))
         case ("mounts", int(index), *rest):
             return "volumes", [place for place, mount in enumerate(run.volumes) if mount.instance_path][index], *rest
         case ("volumes", int(index), *rest):

@@ -10,9 +10,8 @@ from moorage.config.model import Conflict, Dropped, Model, Text, refuse_together
 from moorage.config.placement import Placement
 from moorage.config.quantities import MAX_COUNT, Duration, Limit
 from moorage.config.resources import Resources
+from moorage.wire.service_rules import GROUP_NAME, GROUP_NAME_RULE
 from moorage.wire.spec_rules import NAME, NAME_RULE, PYTHONS, STOP_SIGNALS
-
-_GROUP_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,39}")
 
 
 def matching(pattern: re.Pattern[str], rule: str) -> AfterValidator:
@@ -36,7 +35,7 @@ def _python(version: str) -> str:
 
 
 ResourceName = Annotated[str, matching(NAME, NAME_RULE)]
-GroupName = Annotated[str, matching(_GROUP_NAME, "must be up to 40 lower-case letters, digits and dashes")]
+GroupName = Annotated[str, matching(GROUP_NAME, GROUP_NAME_RULE)]
 Python = Annotated[str, AfterValidator(_python), Field(examples=list(PYTHONS))]
 Positive = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 

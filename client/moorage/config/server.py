@@ -70,6 +70,12 @@ def _public_address(text: str) -> str:
     return text
 
 
+def _https_url(text: str) -> str:
+    if not re.fullmatch(r"https://[^\s/]+\S*", text):
+        raise ValueError("must be a URL that starts with `https://`")
+    return text
+
+
 def _aes_key(text: str) -> str:
     try:
         size = len(base64.b64decode(text, validate=True))
@@ -201,7 +207,7 @@ class Settings(Model):
     """The server's `config.yml`."""
 
     port: Annotated[int, Field(ge=1, le=65534)] = 3700
-    """The API's port. The default is 3700."""
+    """The API's port. Services are on the next. The default is 3700."""
     host: Annotated[str, AfterValidator(_listening_address)] = "127.0.0.1"
     """The IP address to listen on, or `0.0.0.0` for all. The default is `127.0.0.1`."""
     address: Annotated[str, AfterValidator(_public_address)] = ""
@@ -254,6 +260,24 @@ class Settings(Model):
     cloud_lag: Annotated[Duration, Field(ge=1)] = 120
     """How long a cloud may take to list what it has made. Until then, not being listed proves nothing. The default is
     2m."""
+    max_body_size: Annotated[Size, Field(gt=0, le=1024)] = 1 / 16
+    """The largest body of a request to a service. The default is 64MB."""
+    request_idle_timeout: Annotated[Duration, Field(ge=1, le=7 * 86400)] = 300
+    """A request to a service ends once no byte has moved for this long. The default is 5m."""
+    wake_timeout: Annotated[Duration, Field(ge=1, le=86400)] = 600
+    """How long a request waits for a service's first ready replica. The default is 10m."""
+    wake_queue: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    """How many requests may wait so for one service. The default is 1,000."""
+    gateway_http_port: Annotated[int, Field(ge=1, le=65535)] = 80
+    """Where gateways listen for HTTP. The default is 80."""
+    gateway_https_port: Annotated[int, Field(ge=1, le=65535)] = 443
+    """The same for HTTPS. The default is 443."""
+    acme_directory: Annotated[Text, AfterValidator(_https_url)] = "https://acme-v02.api.letsencrypt.org/directory"
+    """Where gateways get certificates. The default is Let's Encrypt's."""
+    acme_ca: Text = ""
+    """A PEM file with the CA of that directory's own HTTPS, if it is not a public one."""
+    envoy_threads: Annotated[int, Field(ge=1, le=256)] = 1
+    """How many cores Envoy may use. The default is one."""
     catalog: Text = ""
     """A folder of gpuhunt's CSV files to take prices from, in place of downloading them."""
     price_refresh: Annotated[Duration, Field(ge=1)] = 3600
@@ -272,3 +296,11 @@ class Settings(Model):
     """What users who are not admins may do."""
     plugins: list[Name] = []
     """dstack's server plugins."""
+
+    @model_validator(mode="after")
+    def _ports_of_their_own(self) -> Self:
+        ports = {"gateway_http_port": self.gateway_http_port, "gateway_https_port": self.gateway_https_port}
+        for key in self.model_fields_set & ports.keys():
+            if [self.port, self.port + 1, *ports.values()].count(ports[key]) > 1:
+                raise Conflict(key, "must differ from the other gateway port, from `port`, and from the one after that")
+        return self

@@ -11,15 +11,16 @@ from moorage.config.placement import Reference, SpotPolicy
 from moorage.config.quantities import OFF, ON, Count, CountRange, Duration, squeezed
 from moorage.config.resources import Resources
 from moorage.config.runs import GroupName, Positive, Python, Run, matching, unique_names
+from moorage.wire.replicas import WINDOWS
+from moorage.wire.service_rules import HEADER_NAME
 
 DEFAULT_SERVICE_PORT = 80
-WINDOWS = (30, 60, 300)
-_ONE_LEVEL_ONLY = ("image", "python", "nvcc", "docker", "privileged", "spot_policy", "reservation")
+_ONE_LEVEL_ONLY = ("nodes", "image", "python", "nvcc", "docker", "privileged", "spot_policy", "reservation")
 
 UrlPath = Annotated[
     Text, Field(max_length=2048), matching(re.compile(r"/\S*"), "must start with `/`, and have no spaces")
 ]
-HeaderName = Annotated[str, matching(re.compile(r"[\w!#$%&'*+.^`|~-]{1,256}", re.ASCII), "is not a header's name")]
+HeaderName = Annotated[str, matching(HEADER_NAME, "is not a header's name")]
 
 
 class ServicePort(Model):
@@ -28,7 +29,7 @@ class ServicePort(Model):
     container_port: PortNumber
     """The port that the application listens on."""
     local_port: PortNumber = DEFAULT_SERVICE_PORT
-    """The port that callers use."""
+    """Only 80, which stands for the ports of the server and of gateways."""
 
     @classmethod
     def long_form(cls, text: str) -> Any:
@@ -46,7 +47,7 @@ class ServedModel(Model):
     name: Name
     """What callers name it."""
     format: Literal["openai", "tgi"]
-    """The API that the application speaks."""
+    """The API that the application speaks. Moorage serves only `openai`."""
     prefix: UrlPath = "/v1"
     """Where that API is. Only for `openai`."""
     chat_template: Text | None = None
@@ -68,8 +69,8 @@ class ServedModel(Model):
 class Scaling(Model):
     """How the number of replicas follows the load."""
 
-    metric: Literal["rps"]
-    """`rps`, requests a second."""
+    metric: Literal["rps", "concurrency"]
+    """`rps`, requests a second, or `concurrency`, requests that are under way at once."""
     target: Annotated[float, Field(gt=0)]
     """How much of it one replica should get."""
     window: Duration = 60
@@ -148,6 +149,8 @@ class Probe(Model):
     """The pause between two: 1s at least."""
     ready_after: Positive = 1
     """How many successes in a row make the replica ready."""
+    unready_after: Positive | None = None
+    """How many failures in a row take it out of rotation. The default is 3."""
     until_ready: bool = False
     """Ends the probing once it is."""
 
@@ -181,7 +184,7 @@ def _check_replicas(replicas: CountRange, scaling: Scaling | None) -> None:
 
 
 class ReplicaGroup(Model):
-    """Replicas of one service that are alike. A key from `image` to `reservation` goes here or on the service."""
+    """Replicas of one service that are alike. A key from `nodes` to `reservation` goes here or on the service."""
 
     name: GroupName | None = None
     """The default is its position, from 0."""
@@ -193,6 +196,8 @@ class ReplicaGroup(Model):
     """What each needs. The service's `resources` are not inherited."""
     commands: list[Text] = []
     """What each runs."""
+    nodes: Positive | None = None
+    """As for a service."""
     image: Text | None = None
     """As for a run."""
     python: Python | None = None
@@ -208,7 +213,7 @@ class ReplicaGroup(Model):
     reservation: Name | None = None
     """As for a run."""
     router: Router | None = None
-    """Makes this group the router."""
+    """Makes this group the router. Moorage refuses it."""
 
     ALIASES = {"count": "replicas"}
 
@@ -244,7 +249,7 @@ class Service(Run):
     commands: list[Text] = []
     """Run in order in one shell, until one fails."""
     port: ServicePort
-    """The port that the application listens on."""
+    """The port that the application listens on, unless it takes the one in `$PORT`."""
     gateway: Annotated[Reference | bool, BeforeValidator(_gateway, json_schema_input_type=Reference | bool)] | None = (
         None
     )
@@ -252,7 +257,7 @@ class Service(Run):
     auth: bool = True
     """Callers need a token."""
     https: Annotated[bool | Literal["auto"], BeforeValidator(_https)] = True
-    """Whether the gateway serves it over HTTPS."""
+    """Whether a gateway that has a certificate serves it over HTTPS. `auto` means the same as `true`."""
     strip_prefix: bool = True
     """Removes `/proxy/services/PROJECT/RUN` from paths."""
     model: ServedModel | None = None
@@ -264,9 +269,19 @@ class Service(Run):
     rate_limits: list[RateLimit] = []
     """Limits on each caller's requests."""
     probes: Annotated[list[Probe], Field(max_length=10)] | None = None
-    """What a replica must answer before it gets traffic."""
+    """What a replica must answer to get requests. By default, a `model` is asked for one token."""
     groups: Groups | None = None
     """Replicas that differ from each other."""
+    nodes: Positive = 1
+    """How many hosts run one replica together. Only the first gets requests."""
+    routing: Literal["least-busy", "prefix"] = "least-busy"
+    """With `prefix`, requests to a `model` that share the start of a prompt go to one replica."""
+    max_unavailable: Count = 0
+    """How many replicas a rollout may stop ahead of their successors, where those find no room."""
+    drain_timeout: Duration | None = None
+    """How long a replica that is let go may take to finish its requests. The default is 5m."""
+    ready_timeout: Duration | None = None
+    """How long a replica may run without being ready before it is replaced. The default is 1h."""
     router: Dropped = None
     """Use `router` in one of `groups`."""
 

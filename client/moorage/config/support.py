@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.config.infrastructure import KUBERNETES_KEYS, Volume
+from moorage.config.infrastructure import KUBERNETES_KEYS, Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
+from moorage.config.placement import Reference
 from moorage.config.problems import KeyPath
 from moorage.config.runs import Task
 from moorage.config.server import OWN_KEYS, Backend, Settings
+from moorage.config.services import DEFAULT_SERVICE_PORT, Service
 from moorage.config.to_backend import RENTING, backend_problems
 from moorage.wire.backends import OWN_HOSTS
 from moorage.wire.nodes import sharing_problem
@@ -16,7 +18,8 @@ from moorage.wire.nodes import sharing_problem
 Refusals = Iterator[tuple[KeyPath, str]]
 
 ONLY_PROJECT = "main"
-OTHER_TYPES = "Moorage applies only tasks, dev environments, fleets and volumes"
+OTHER_TYPES = "Moorage applies only tasks, services, dev environments, fleets, volumes and gateways"
+_OWN_ENVOYS = "a gateway is served by the server's Envoy, and by those that join it"
 _NO_RENTING = f"Moorage rents only on {', '.join(RENTING)}"
 REFUSED_IN_RUNS = {
     "backend_options": _NO_RENTING,
@@ -27,6 +30,10 @@ REFUSED_IN_RUNS = {
 REFUSED_BY_TYPE = {
     "task": REFUSED_IN_RUNS,
     "dev-environment": {**REFUSED_IN_RUNS, "version": "the editor installs its own server when it connects"},
+    "service": REFUSED_IN_RUNS,
+    "gateway": dict.fromkeys(
+        ("backend", "region", "instance_type", "public_ip", "load_balancer", "replicas", "tags"), _OWN_ENVOYS
+    ),
     "fleet": {"backend_options": _NO_RENTING},
     "volume": dict.fromkeys(KUBERNETES_KEYS, "Moorage has no volumes on Kubernetes"),
 }
@@ -56,8 +63,6 @@ def refusals_of(model: Model) -> Refusals:
         yield from _refusals_of_backend(model)
     elif isinstance(model, Volume) and model.backend not in (able := (*RENTING, *OWN_HOSTS)):
         yield ("backend",), f"cannot be `{model.backend}`. Moorage has volumes on {', '.join(able)}"
-    elif kind and kind not in REFUSED_BY_TYPE:
-        yield ("type",), type_refusal(kind)
     else:
         yield from _refused_keys(model, REFUSED_BY_TYPE[kind or "task"], ())
         for use in uses_in(model):
@@ -65,7 +70,12 @@ def refusals_of(model: Model) -> Refusals:
                 advice = "Moorage stores no secrets. List the name in `env` without a value, to take it from your shell"
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: {advice}"
             elif ".replicas[" in use.variable:
-                yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: a task has `nodes`, not `replicas`"
+                why = "replicas come and go" if isinstance(model, Service) else "a task has `nodes`, not `replicas`"
+                yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: {why}"
+        if isinstance(model, Service):
+            yield from _refusals_of_service(model)
+        if isinstance(model, Gateway) and model.certificate and model.certificate.type in ("acm", "gcp-cm"):
+            yield ("certificate", "type"), f"`{model.certificate.type}` is refused: {_OWN_ENVOYS}. Use `file`"
         if isinstance(model, Task):
             nodes = sum(group.nodes for group in model.groups or ()) or model.nodes
             for index, mount in enumerate(model.volumes):
@@ -75,6 +85,19 @@ def refusals_of(model: Model) -> Refusals:
 
 def type_refusal(kind: str) -> str:
     return f"`{kind}` is refused: {OTHER_TYPES}"
+
+
+def _refusals_of_service(service: Service) -> Refusals:
+    if service.port.local_port != DEFAULT_SERVICE_PORT:
+        why = "callers use the ports of the server and of gateways"
+        yield ("port",), f"with a public port is refused: {why}. Write `{service.port.container_port}`"
+    if service.model and service.model.format == "tgi":
+        yield ("model", "format"), "`tgi` is refused: TGI speaks OpenAI's API too. Use `openai`"
+    if isinstance(service.gateway, Reference) and service.gateway.project not in (None, "", ONLY_PROJECT):
+        yield ("gateway",), "is refused: a service can use only its own project's gateways"
+    for index, group in enumerate(service.groups or ()):
+        if group.router:
+            yield ("groups", index, "router"), "is refused: Envoy routes to every group. See `routing: prefix`"
 
 
 def _refusals_of_settings(settings: Settings) -> Refusals:

@@ -9,7 +9,7 @@ from moorage.api.instances.v1 import spec_pb2
 from moorage.config.infrastructure import Fleet, JumpHost, Nodes, SshConfig, SshHost
 from moorage.config.interpolation import fill
 from moorage.config.problems import KeyPath, key_path, quoted
-from moorage.config.to_spec import VENUE_KEYS, limit_message, resources_message, seconds, venue_message
+from moorage.config.to_parts import VENUE_KEYS, limit_message, resources_message, seconds, venue_message
 from moorage.wire.fleet_rules import violations_of_fleet
 
 Problems = Iterator[tuple[KeyPath, str]]

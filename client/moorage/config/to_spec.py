@@ -1,19 +1,14 @@
 """A run's configuration as the API's messages."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
-from moorage.api.common.v1 import resources_pb2
-from moorage.api.common.v1.limit_pb2 import Limit
-from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1 import spec_pb2
 from moorage.config.interpolation import fill
-from moorage.config.placement import Renting
-from moorage.config.resources import Resources
 from moorage.config.runs import DevEnvironment, Run, Task
-from moorage.wire.times import duration
+from moorage.config.services import Service
+from moorage.config.to_parts import limit_message, resources_message, seconds, venue_message
+from moorage.config.to_service import service_message
 
 _SAME_NAME = {
     "name", "image", "python", "nvcc", "shell", "working_dir", "entrypoint", "user", "privileged", "priority",
@@ -24,7 +19,6 @@ _STARTUP_ORDERS = {
     "master-first": spec_pb2.STARTUP_ORDER_MASTER_FIRST,
     "workers-first": spec_pb2.STARTUP_ORDER_WORKERS_FIRST,
 }
-VENUE_KEYS = {field.name for field in Venue.DESCRIPTOR.fields}
 
 
 def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2.RunSpec:
@@ -55,6 +49,9 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
     )
     if isinstance(run, Task):
         _add_nodes(spec, run, value_of)
+    elif isinstance(run, Service):
+        spec.nodes = run.nodes if run.nodes > 1 else 0
+        spec.service.CopyFrom(service_message(run, value_of))
     elif isinstance(run, DevEnvironment):
         spec.commands.extend((*run.setup, *run.init))
         spec.dev_environment.CopyFrom(
@@ -97,29 +94,5 @@ def _add_nodes(spec: spec_pb2.RunSpec, task: Task, value_of: Callable[[str], str
         )
 
 
-def venue_message(keys: Renting) -> Venue:
-    policy = f"SPOT_POLICY_{(keys.spot_policy or 'unspecified').upper().replace('-', '_')}"
-    return Venue(**keys.model_dump(include=VENUE_KEYS - {"spot_policy"}), spot_policy=SpotPolicy.Value(policy))
-
-
-def limit_message(value: float | str | None) -> Limit | None:
-    return None if value is None else Limit(off=True) if value == "off" else Limit(duration=seconds(value))
-
-
-def resources_message(resources: Resources) -> resources_pb2.Resources:
-    fields: dict[str, Any] = resources.model_dump(exclude_none=True)
-    if resources.disk:
-        fields["disk"] = fields["disk"]["size"]
-    if gpu := fields.get("gpu"):
-        gpu["names"] = gpu.pop("name", None)
-        if capability := gpu.get("compute_capability"):
-            gpu["compute_capability"] = dict(zip(("major", "minor"), capability, strict=True))
-    return resources_pb2.Resources(**fields)
-
-
 def _local(folder: Path, path: str) -> str:
     return path if path.startswith("~") else str(folder / path)
-
-
-def seconds(value: float | str | None) -> Any:
-    return duration(timedelta(seconds=value)) if isinstance(value, int | float) else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.config.infrastructure import Volume
 from moorage.config.problems import KeyPath
-from moorage.config.to_spec import seconds
+from moorage.config.to_parts import seconds
 from moorage.wire.volume_rules import violations_of_volume
 
 _SAME_NAME = {"name", "backend", "region", "availability_zone", "size", "volume_id", "tags"}

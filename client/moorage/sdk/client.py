@@ -26,7 +26,9 @@ from moorage.errors import InvalidArgument
 from moorage.sdk.backends import Backends
 from moorage.sdk.connection import Connection, new_id
 from moorage.sdk.fleets import Fleets
+from moorage.sdk.gateways import Gateways
 from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
+from moorage.sdk.services import Services
 from moorage.sdk.tunnels import Tunnel
 from moorage.sdk.volumes import Volumes
 from moorage.wire.messages import copy_of
@@ -64,6 +66,8 @@ class Client:
         self._runs = RunServiceStub(self._connection.channel)
         self.fleets = Fleets(self._connection, self.project)
         self.volumes = Volumes(self._connection, self.project)
+        self.services = Services(self, self._connection)
+        self.gateways = Gateways(self._connection, self.project)
         self.backends = Backends(self._connection, self.project)
 
     def __enter__(self) -> Self:
@@ -90,7 +94,10 @@ class Client:
         return filled
 
     def apply(self, spec: RunSpec | str | os.PathLike[str], *, request_id: str = "") -> pb.Run:
-        """Submits a spec, or the configuration file at a path. Repeating a `request_id` makes no second run."""
+        """Submits a spec, or the configuration file at a path. Repeating a `request_id` makes no second run.
+
+        A service with the name of a live service becomes its next version.
+        """
         if not isinstance(spec, RunSpec):
             from moorage.config.loading import load
 
@@ -173,7 +180,7 @@ class Client:
         self, name: str, *, job: int = 0, follow: bool = False, since: datetime | None = None, tail: int | None = None
     ) -> Iterator[bytes]:
         """The latest attempt's output, in pieces of any size. `follow` goes on, through retries, to the run's end."""
-        run = self.get(name)
+        run = self.services.replica(name)
         number = run.jobs[0].attempt.number
         while True:
             replies = self.read_logs(run.id, job=job, attempt=number, follow=follow, since=since, tail=tail)
@@ -197,7 +204,7 @@ class Client:
         logs = LogServiceStub(self._connection.channel)
         request = ReadLogsRequest(
             project=self.project,
-            run=self.get(name).id,
+            run=self.services.replica(name).id,
             job=job,
             attempt=attempt,
             offset=offset,

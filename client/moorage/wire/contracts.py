@@ -26,8 +26,8 @@ def public_services() -> list[ServiceDescriptor]:
 
 
 def owner_of(service: ServiceDescriptor) -> str:
-    """`jobs`, for a service in the package `moorage.api.jobs.v1`."""
-    return str(service.full_name.split(".")[2])
+    """`jobs`, for a service in a file under `moorage/api/jobs`."""
+    return str(service.file.name.split("/")[2])
 
 
 def with_imports(files: Iterable[Any]) -> list[FileDescriptorProto]:

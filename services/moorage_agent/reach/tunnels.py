@@ -11,6 +11,7 @@ from typing import Any
 
 import grpc
 
+from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.proxy.v1.agent_pb2 import AnswerDialRequest, Dial, WatchDialsRequest
 from moorage.api.proxy.v1.agent_pb2_grpc import TunnelAgentServiceStub
 from moorage.api.proxy.v1.tunnels_pb2 import Frame
@@ -82,7 +83,7 @@ class Tunnels:
     async def _relay(self, line: _Line, dial: Dial, attempt: Attempt) -> None:
         port = dial.target.port
         try:
-            reader, line.sink = await (_connect_to(port) if port else attempt.door.connect())
+            reader, line.sink = await (_connect_to(port, attempt.health) if port else attempt.door.connect())
         except OSError as error:
             problem = f"Nothing in the job listens on port {port}." if port else f"Cannot reach the job's SSH: {error}."
             raise FailedPrecondition(problem) from None
@@ -124,9 +125,11 @@ class _Line:
                 self.sink.close()
 
 
-async def _connect_to(port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+async def _connect_to(port: int, health: Health) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     try:
-        return await asyncio.open_connection("127.0.0.1", port, limit=PIECE_SIZE)
+        return await asyncio.open_connection(
+            health.address if port == health.port else "127.0.0.1", port, limit=PIECE_SIZE
+        )
     except ConnectionRefusedError:
         return await asyncio.open_connection("::1", port, limit=PIECE_SIZE)
 

@@ -33,6 +33,8 @@ class Order:
     node_key: str = ""
     """The private key that the nodes of its run share."""
     node_address: str = ""
+    offered_port: int = 0
+    """A replica's `$PORT`."""
 
     def credentials(self) -> dict[str, Any]:
         """As subprocess takes them."""
@@ -47,6 +49,8 @@ class Status:
     """How far a job has come. Its last process has ended once `finish_ns` is set."""
 
     start_ns: int = 0
+    supervisor: int = 0
+    """Its process id."""
     cwd: str = ""
     finish_ns: int = 0
     reason: str = "unspecified"

@@ -41,7 +41,7 @@ class Supervisor:
         self._pipes = pipes
         self._folder = AttemptFolder(Path(order.folder))
         self._spool = SpoolWriter(self._folder, order.log_quota)
-        self._status = Status(cwd=order.cwd)
+        self._status = Status(supervisor=os.getpid(), cwd=order.cwd)
         self._events: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
         self._exit = Exit(0, out_of_memory=False)
         self._stopped = self._timed_out = False

@@ -14,6 +14,7 @@ from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStu
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated, Unavailable, Violation
 from moorage.wire.watch import Batch, follow
+from moorage_chassis.envoy.credentials import envoy_of
 from moorage_chassis.rpc import tokens
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.world import World
@@ -25,6 +26,7 @@ _KIND_FOR = {
     Permission.PERMISSION_PROJECT_MEMBER: Kind.USER,
     Permission.PERMISSION_AGENT: Kind.AGENT,
     Permission.PERMISSION_SERVICE: Kind.SERVICE,
+    Permission.PERMISSION_ENVOY: Kind.ENVOY,
 }
 
 
@@ -32,7 +34,7 @@ _KIND_FOR = {
 class Caller:
     kind: Kind
     id: str = ""
-    """A user's id, or the id of an agent's instance."""
+    """A user's id, the id of an agent's instance, or that of an Envoy's credential."""
     name: str = ""
     admin: bool = False
 
@@ -95,6 +97,8 @@ class Access:
     async def _identify(self, token: str) -> Caller:
         if hmac.compare_digest(token.encode(errors="replace"), self._service_key):
             return Caller(Kind.SERVICE)
+        if envoy_id := envoy_of(token, self._service_key):
+            return Caller(Kind.ENVOY, envoy_id)
         if not self.synced.is_set():
             try:
                 await asyncio.wait_for(self.synced.wait(), FIRST_SYNC_TIMEOUT)

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     USER = "user"
     AGENT = "agent"
     SERVICE = "service"
+    ENVOY = "envoy"
 
 
 @dataclass(frozen=True)

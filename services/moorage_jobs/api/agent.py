@@ -13,6 +13,7 @@ from moorage_chassis.service import Chassis
 from moorage_jobs import progress, specs, store, topics
 from moorage_jobs.api.uploads import blob_key
 from moorage_jobs.assignments import assignment_of
+from moorage_jobs.deploying import replicas
 from moorage_jobs.policy import Policy
 
 
@@ -39,6 +40,8 @@ class AgentApi:
             for report in request.reports:
                 if (attempt := attempts.get(report.attempt_id)) and attempt.instance_id == caller.id:
                     progress.record_report(tx, attempt, report)
+                    if report.HasField("health"):
+                        replicas.record_health(tx, attempt, report.health)
 
         await self._db.write(write)
         return Empty()

@@ -1,23 +1,30 @@
 from collections.abc import AsyncIterator
 
+from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import internal_pb2 as pb
+from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_jobs import store, topics, views
+from moorage_jobs.deploying import replicas, versions
+from moorage_jobs.deploying.deployer import Deployer
+from moorage_jobs.deploying.store import changed_records, standing_for
+from moorage_jobs.tables import Service
 
 
 class InternalApi:
-    def __init__(self, chassis: Chassis) -> None:
+    def __init__(self, chassis: Chassis, deployer: Deployer) -> None:
+        self._deployer = deployer
         self._db = chassis.db
 
     async def get_attempt(self, request: pb.GetAttemptRequest, caller: Caller) -> pb.AttemptRecord:
         def read(session: Session) -> pb.AttemptRecord:
             if request.id:
                 return views.attempt_record(store.find_attempt(session, request.id))
-            run = store.find_run(session, request.project, request.run)
+            run = standing_for(session, store.find_run(session, request.project, request.run))
             return views.attempt_record(store.numbered_attempt(session, run, request.job, request.number))
 
         return await self._db.read(read)
@@ -29,6 +36,25 @@ class InternalApi:
             while not (record := await self.get_attempt(lookup, caller)).finished:
                 await alarm.wait()
         yield record
+
+    async def watch_services(
+        self, request: pb.WatchServicesRequest, caller: Caller
+    ) -> AsyncIterator[pb.WatchServicesResponse]:
+        async for items, position in watch(self._db, topics.SERVICE_RECORDS, request.cursor, changed_records):
+            yield pb.WatchServicesResponse(items=items, position=position)
+
+    async def scale_run(self, request: pb.ScaleRunRequest, caller: Caller) -> Empty:
+        def write(tx: Transaction) -> None:
+            if service := tx.session.get(Service, request.id):
+                versions.scale(tx, service, request.group, request.desired)
+                self._deployer.keeper(tx, service).reconcile()
+
+        await self._db.write(write)
+        return Empty()
+
+    async def report_replicas(self, request: pb.ReportReplicasRequest, caller: Caller) -> Empty:
+        await self._db.write(lambda tx: replicas.record_routing(tx, set(request.routed), set(request.drained)))
+        return Empty()
 
     async def watch_deleted_runs(
         self, request: pb.WatchDeletedRunsRequest, caller: Caller

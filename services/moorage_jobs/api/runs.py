@@ -1,11 +1,11 @@
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import runs_pb2 as pb
-from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, Violation
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
@@ -14,23 +14,28 @@ from moorage_chassis.db.receipts import once, was_seen
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_jobs import admission, progress, specs, store, submission, topics, verdicts, views
+from moorage_jobs.deploying import versions
+from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.planning import MAX_CANDIDATES, Planner
 from moorage_jobs.policy import Policy
 from moorage_jobs.surroundings import Surroundings
-from moorage_jobs.tables import RUNS, Attempt, Run
+from moorage_jobs.tables import RUNS, Run, Service
 from moorage_jobs.volume_choice import Shelf
 
 MAX_HISTORY = 100
 
 
 class RunApi:
-    def __init__(self, chassis: Chassis, hosts: Hosts, around: Surroundings, policy: Policy) -> None:
+    def __init__(
+        self, chassis: Chassis, hosts: Hosts, around: Surroundings, deployer: Deployer, policy: Policy
+    ) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
         self._hosts = hosts
         self._policy = policy
         self._around = around
+        self._deployer = deployer
         self._planner = Planner(chassis, hosts, around)
 
     async def plan_run(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
@@ -45,7 +50,13 @@ class RunApi:
             if run and run.active:
                 plan.active_run.CopyFrom(self._view(session, run))
                 lasting = specs.without_live_keys(request.spec)
-                if request.spec.dev_environment == run.spec.dev_environment:
+                if run.is_service and request.spec.HasField("service") and not run.reason:
+                    service = session.get_one(Service, run.id)
+                    live = versions.spec_of(versions.current(session, service), self._vault)
+                    plan.changes.extend(versions.changes(live, request.spec))
+                    plan.unchanged, plan.updatable = live == request.spec, True
+                    plan.rolls = versions.would_roll(self._vault, service, request.spec)
+                elif request.spec.dev_environment == run.spec.dev_environment:
                     plan.unchanged = run.fingerprint == self._vault.fingerprint(lasting)
                 else:  # the edited file may itself be in the repository
                     plan.updatable = run.fingerprint == self._vault.fingerprint(
@@ -63,6 +74,8 @@ class RunApi:
 
         def write(tx: Transaction) -> pb.Run:
             def submit() -> str:
+                if request.spec.HasField("service"):
+                    return self._apply_service(tx, request, caller)
                 quota = self._policy.log_quota
                 return submission.submit(tx, self._vault, caller, request.project, request.spec, quota).id
 
@@ -77,8 +90,7 @@ class RunApi:
         def read(session: Session) -> pb.ListRunsResponse:
             query = store.runs_of(request.project, active_only=request.active_only)
             runs, token = read_page(session, query, Run.sequence, request, reverse=True)
-            view = self._viewer()
-            return pb.ListRunsResponse(runs=map(view, store.latest_gangs(session, runs)), next_page_token=token)
+            return pb.ListRunsResponse(runs=self._views(session, runs), next_page_token=token)
 
         return await self._db.read(read)
 
@@ -97,11 +109,12 @@ class RunApi:
     async def explain_run(self, request: pb.ExplainRunRequest, caller: Caller) -> pb.Explanation:
         def read(session: Session) -> pb.Explanation:
             run = store.find_run(session, request.project, request.name)
-            gang = store.latest_gang(session, run)
-            explanation = pb.Explanation(run=self._viewer()(gang))
+            explanation = pb.Explanation(run=self._view(session, run))
             for event in RUNS.history(session, run.id, MAX_HISTORY):
                 explanation.history.add(time=timestamp(event.time), status=event.status, message=event.message)
-            if run.status == RunStatus.submitted:
+            queued = (each for each in explanation.run.deployment.replicas if each.phase == ReplicaPhase.queued)
+            waiting = next((session.get_one(Run, replica.id) for replica in queued), run)
+            if waiting.status == RunStatus.submitted and (gang := store.latest_gang(session, waiting)):
                 explanation.queue_position = store.queue_position(session, gang[0])
                 shape = Shelf(self._around.volumes.items.values()).resolve(gang[0].shape)
                 candidates = verdicts.candidates(shape, self._hosts.members)
@@ -114,7 +127,10 @@ class RunApi:
         def write(tx: Transaction) -> pb.Run:
             def stop() -> str:
                 run = store.find_run(tx.session, request.project, request.name)
-                progress.request_stop(tx, store.latest_gang(tx.session, run), abort=request.abort)
+                if run.is_service:
+                    self._deployer.keeper(tx, tx.session.get_one(Service, run.id)).stop(abort=request.abort)
+                else:
+                    progress.request_stop(tx, store.latest_gang(tx.session, run), abort=request.abort)
                 return run.id
 
             return self._get(tx.session, request.project, once(tx, self._vault, caller.id, request, stop))
@@ -138,6 +154,21 @@ class RunApi:
 
         return await self._db.write(write, actor=caller.name)
 
+    async def roll_back_run(self, request: pb.RollBackRunRequest, caller: Caller) -> pb.Run:
+        def write(tx: Transaction) -> pb.Run:
+            def roll_back() -> str:
+                run = store.find_run(tx.session, request.project, request.name)
+                if run.reason or not run.is_service:
+                    raise FailedPrecondition(f"`{run.name}` is not a live service.")
+                service = tx.session.get_one(Service, run.id)
+                versions.roll_back(tx, self._vault, caller, service, request.version)
+                self._deployer.keeper(tx, service).reconcile()
+                return run.id
+
+            return self._get(tx.session, request.project, once(tx, self._vault, caller.id, request, roll_back))
+
+        return await self._db.write(write, actor=caller.name)
+
     async def delete_run(self, request: pb.DeleteRunRequest, caller: Caller) -> Empty:
         def delete(tx: Transaction) -> str:
             run = store.find_run(tx.session, request.project, request.name)
@@ -153,7 +184,17 @@ class RunApi:
         return self._view(session, store.find_run(session, project, name_or_id))
 
     def _view(self, session: Session, run: Run) -> pb.Run:
-        return self._viewer()(store.latest_gang(session, run))
+        return self._views(session, [run])[0]
 
-    def _viewer(self) -> Callable[[Sequence[Attempt]], pb.Run]:
-        return views.run_viewer(None if self._hosts.known is None else self._hosts.members, self._around)
+    def _views(self, session: Session, runs: Sequence[Run]) -> list[pb.Run]:
+        return views.view_runs(session, runs, None if self._hosts.known is None else self._hosts.members, self._around)
+
+    def _apply_service(self, tx: Transaction, request: pb.ApplyRunRequest, caller: Caller) -> str:
+        run = store.run_named(tx.session, request.project, request.spec.name)
+        if run and run.is_service and not run.reason:
+            service = tx.session.get_one(Service, run.id)
+            versions.apply(tx, self._vault, caller, service, request.spec)
+        else:
+            service = versions.found(tx, self._vault, caller, request.project, request.spec)
+        self._deployer.keeper(tx, service).reconcile()
+        return service.run_id

@@ -25,6 +25,9 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("failing_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("failures", sa.BigInteger(), nullable=False),
+        sa.Column("is_service", sa.Boolean(), nullable=False),
+        sa.Column("parent_id", sa.String(), nullable=True),
+        sa.Column("replica_num", sa.BigInteger(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("message", sa.String(), nullable=False),
@@ -95,3 +98,59 @@ def upgrade() -> None:
         ["status", "project", "priority", "sequence"],
         unique=False,
     )
+    op.create_table(
+        "services",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("replicas_started", sa.BigInteger(), nullable=False),
+        sa.Column("has_served", sa.Boolean(), nullable=False),
+        sa.Column("waits_for_port", sa.Boolean(), nullable=False),
+        sa.Column("headline", sa.String(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_services_run_id")),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_services")),
+    )
+    op.create_index(op.f("ix_services_due_at"), "services", ["due_at"], unique=False)
+    op.create_index(op.f("ix_services_revision"), "services", ["revision"], unique=False)
+    op.create_index(op.f("ix_services_waits_for_port"), "services", ["waits_for_port"], unique=False)
+    op.create_table(
+        "versions",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("spec", sa.LargeBinary(), nullable=False),
+        sa.Column("sealed_secrets", sa.LargeBinary(), nullable=True),
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("got_ready", sa.Boolean(), nullable=True),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_versions_run_id")),
+        sa.PrimaryKeyConstraint("run_id", "number", name=op.f("pk_versions")),
+    )
+    op.create_table(
+        "replicas",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("attempt_id", sa.String(), nullable=False),
+        sa.Column("service_id", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("template", sa.LargeBinary(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
+        sa.Column("health", sa.LargeBinary(), nullable=False),
+        sa.Column("port", sa.BigInteger(), nullable=False),
+        sa.Column("fixed_port", sa.Boolean(), nullable=False),
+        sa.Column("was_ready", sa.Boolean(), nullable=False),
+        sa.Column("unready_since", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("routed", sa.Boolean(), nullable=False),
+        sa.Column("farewell", sa.String(), nullable=False),
+        sa.Column("drain_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("drained", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name=op.f("fk_replicas_attempt_id")),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_replicas_run_id")),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_replicas")),
+    )
+    op.create_index(op.f("ix_replicas_attempt_id"), "replicas", ["attempt_id"], unique=False)
+    op.create_index(op.f("ix_replicas_port"), "replicas", ["port"], unique=False)
+    op.create_index(op.f("ix_replicas_service_id"), "replicas", ["service_id"], unique=False)

@@ -1,5 +1,3 @@
-"""The proxy service's gRPC handlers."""
-
 import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
@@ -14,35 +12,33 @@ from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_proxy import store
-from moorage_proxy.switchboard import Line, Switchboard
+from moorage_proxy import store, topics
+from moorage_proxy.switchboard import Switchboard
+
+MAX_TUNNELS_PER_JOB = 256
 
 
 class TunnelApi:
     def __init__(self, chassis: Chassis, switchboard: Switchboard) -> None:
-        self._chassis = chassis
         self._switchboard = switchboard
         self._jobs = JobsInternalServiceStub(chassis.peer("jobs"))
 
     async def open_tunnel(self, requests: AsyncIterator[OpenTunnelRequest], caller: Caller) -> AsyncIterator[Frame]:
         first = await anext(requests, OpenTunnelRequest())
         attempt = (await self._find(first, caller)).attempt
-        dial = agent.Dial(id=self._chassis.world.new_id(), attempt_id=attempt.id, target=first.target)
-        line, host = Line(attempt.placement.instance_id, requests), attempt.placement.instance
-        with self._switchboard.hold(dial.id, attempt.id, line):
-            await self._chassis.db.write(lambda tx: store.add_dial(tx, line.instance_id, dial))
-            try:
-                from_host = await asyncio.wait_for(line.from_host, store.DIAL_TIMEOUT.total_seconds())
-            except TimeoutError:
-                raise FailedPrecondition(f"The host `{host}` does not answer.", reason="HOST_SILENT") from None
-            ended = False
-            async for answer in from_host:
-                if answer.problem:
-                    raise FailedPrecondition(answer.problem, reason="TUNNEL_FAILED")
-                ended |= answer.frame.end
-                yield answer.frame
-            if not ended:
-                raise Unavailable(f"The connection to `{host}` broke.", reason="TUNNEL_BROKEN")
+        place, frames, ended = attempt.placement, (request.frame async for request in requests), False
+        limits = store.DIAL_TIMEOUT.total_seconds(), MAX_TUNNELS_PER_JOB
+        try:
+            async with self._switchboard.call(
+                place.instance_id, attempt.id, first.target, frames, *limits
+            ) as from_host:
+                async for frame in from_host:
+                    ended |= frame.end
+                    yield frame
+        except TimeoutError:
+            raise FailedPrecondition(f"The host `{place.instance}` does not answer.", reason="HOST_SILENT") from None
+        if not ended:
+            raise Unavailable(f"The connection to `{place.instance}` broke.", reason="TUNNEL_BROKEN")
 
     async def _find(self, request: OpenTunnelRequest, caller: Caller) -> AttemptRecord:
         kind = request.target.WhichOneof("kind")
@@ -71,7 +67,7 @@ class AgentApi:
         def read(session: Session, after: int | None) -> list[agent.Dial]:
             return store.dials_for(session, caller.id, after, self._chassis.world.now())
 
-        async for items, position in watch(self._chassis.db, store.topic_of(caller.id), request.cursor, read):
+        async for items, position in watch(self._chassis.db, topics.of_dials(caller.id), request.cursor, read):
             yield agent.WatchDialsResponse(items=items, position=position)
 
     async def answer_dial(
@@ -81,12 +77,12 @@ class AgentApi:
         line = self._switchboard.answer(first.dial_id, caller.id, requests)
         yield Frame()  # the host connects only once it knows that somebody still waits
         while True:
-            following = asyncio.ensure_future(anext(line.from_user, None))
+            following = asyncio.ensure_future(anext(line.from_caller, None))
             try:
                 either: list[asyncio.Future[Any]] = [following, line.closed]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 following.cancel()
-            if line.closed.done() or (request := following.result()) is None:
+            if line.closed.done() or (frame := following.result()) is None:
                 return
-            yield request.frame
+            yield frame

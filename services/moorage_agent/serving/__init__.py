@@ -1,0 +1,1 @@
+"""What a host does for a replica of a service: its port, its probes and its beacon."""

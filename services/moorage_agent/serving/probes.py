@@ -1,0 +1,67 @@
+"""One probe of one replica."""
+
+from __future__ import annotations
+
+import asyncio
+import http.client
+from collections.abc import Callable
+from contextlib import closing
+from urllib.parse import quote
+
+from moorage.api.jobs.v1.service_spec_pb2 import Probe
+from moorage.units import format_duration
+from moorage.wire.replicas import span
+
+UNREADY_AFTER = 3
+
+
+class Prober:
+    def __init__(self, probe: Probe, number: int, *, passes: bool) -> None:
+        self._probe = probe
+        self._name = f"Its probe {number}"  # and not its URL, which may hold a secret
+        self._streak = 0
+        """Counts successes upwards, and failures downwards."""
+        self.passes = passes
+        self.message = f"{self._name} has not been answered yet"
+
+    async def run(self, address: str, port: int, on_result: Callable[[], None]) -> None:
+        while not (self.passes and self._probe.until_ready):
+            self.record(await self._ask(address, port))
+            on_result()
+            await asyncio.sleep(span(self._probe, "interval").total_seconds())
+
+    def record(self, failure: str) -> None:
+        needed = self._probe.ready_after or 1
+        self._streak = min(self._streak, 0) - 1 if failure else max(self._streak, 0) + 1
+        if failure:
+            self.passes &= -self._streak < (self._probe.unready_after or UNREADY_AFTER)
+        else:
+            self.passes |= self._streak >= needed
+        self.message = f"{self._name} {failure or f'has had {self._streak} of {needed} successes in a row'}"
+
+    async def _ask(self, address: str, port: int) -> str:
+        """Returns what went wrong."""
+        limit = span(self._probe, "timeout")
+        connection = http.client.HTTPConnection(address, port, timeout=limit.total_seconds())
+        try:
+            status = await asyncio.wait_for(asyncio.to_thread(self._send, connection), limit.total_seconds())
+        except (asyncio.TimeoutError, TimeoutError):
+            return f"got no answer in {format_duration(limit)}"
+        except OSError as error:
+            return f"failed: {error.strerror or 'the connection was closed'}"
+        except http.client.HTTPException:
+            return "got an answer that is not HTTP/1"
+        except ValueError:
+            return "has a header that cannot be sent"
+        return "" if 200 <= status < 300 else f"was answered with {status}"
+
+    def _send(self, connection: http.client.HTTPConnection) -> int:
+        probe = self._probe
+        headers = {header.name: header.value.encode() for header in probe.headers}
+        url = quote(probe.url or "/", safe="/%?&=:@!$'()*+,;")
+        with closing(connection):
+            connection.request(probe.method or "GET", url, probe.body.encode() or None, headers)
+            reply = connection.getresponse()
+            if reply.length:  # or the application would log a broken pipe
+                reply.read(min(reply.length, 1 << 20))
+            return reply.status

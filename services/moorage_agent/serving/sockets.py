@@ -1,0 +1,65 @@
+"""Who listens on which port. Every function blocks."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import psutil
+
+from moorage_agent.runtimes.engine import Engine
+from moorage_agent.supervision.container_job import DOCKER_ERRORS
+
+_LISTEN = "0A"
+_SOCKET = re.compile(r"socket:\[(\d+)]")
+
+
+class Listener(NamedTuple):
+    address: str
+    port: int
+    inode: str
+
+
+def listeners(ports: Collection[int]) -> list[Listener]:
+    """IPv4 first."""
+    return [each for each in (*_table("tcp", socket.AF_INET), *_table("tcp6", socket.AF_INET6)) if each.port in ports]
+
+
+def inodes_under(pid: int) -> set[str]:
+    """Of the sockets that a process and its descendants have open."""
+    links = []
+    root = psutil.Process(pid)
+    for process in (root, *root.children(recursive=True)):
+        with suppress(FileNotFoundError, ProcessLookupError), os.scandir(f"/proc/{process.pid}/fd") as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    links.append(os.readlink(entry))
+    return set(_SOCKET.findall(" ".join(links)))
+
+
+def inodes_in(container: str, engine: Engine) -> set[str]:
+    """An agent without root cannot look into a container's processes, but can have the container do it."""
+    with suppress(*DOCKER_ERRORS, psutil.Error):
+        try:
+            return inodes_under(engine.client.inspect_container(container)["State"]["Pid"])
+        except PermissionError:
+            command = ["sh", "-c", "ls -l /proc/[0-9]*/fd"]
+            listing = engine.client.exec_start(engine.client.exec_create(container, command, privileged=True)["Id"])
+            return set(_SOCKET.findall(listing.decode(errors="replace")))
+    return set()
+
+
+def _table(name: str, family: socket.AddressFamily) -> Iterator[Listener]:
+    """The kernel lists listeners first, so a host's connections need not be read."""
+    with suppress(FileNotFoundError), open(f"/proc/net/{name}") as table:
+        for fields in takewhile(lambda fields: fields[3] == _LISTEN, map(str.split, islice(table, 1, None))):
+            address, _, port = fields[1].partition(":")
+            words = (int(address[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(address), 8))
+            text = socket.inet_ntop(family, b"".join(words))
+            yield Listener(text.removeprefix("::ffff:"), int(port, 16), fields[9])

@@ -1,0 +1,46 @@
+"""Queries on services."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from moorage.api.jobs.v1.internal_pb2 import ServiceRecord
+from moorage.errors import FailedPrecondition
+from moorage_jobs.tables import Attempt, Replica, Run, Service
+
+
+def replicas_of(session: Session, service_ids: Collection[str]) -> dict[str, list[Replica]]:
+    """Each service's, by number."""
+    found: dict[str, list[Replica]] = {service_id: [] for service_id in service_ids}
+    for replica in session.scalars(select(Replica).where(Replica.service_id.in_(found)).order_by(Replica.number)):
+        found[replica.service_id].append(replica)
+    return found
+
+
+def standing_for(session: Session, run: Run) -> Run:
+    """The run whose jobs are meant when only a name is given."""
+    if not run.is_service:
+        return run
+    if not (replicas := replicas_of(session, [run.id])[run.id]):
+        raise FailedPrecondition(f"`{run.name}` has had no replica yet.", reason="NO_REPLICA")
+    return next((each.run for each in replicas if each.run.active), replicas[-1].run)
+
+
+def due_services(session: Session, now: datetime, limit: int) -> Sequence[Service]:
+    return session.scalars(select(Service).where(Service.due_at <= now).order_by(Service.due_at).limit(limit)).all()
+
+
+def next_due(session: Session) -> datetime | None:
+    return session.scalar(select(func.min(Service.due_at)))
+
+
+def port_holders(session: Session, port: int) -> list[str]:
+    query = select(Attempt.instance_id).join(Replica, Replica.attempt_id == Attempt.id)
+    return sorted(filter(None, session.scalars(query.where(Replica.port == port, Attempt.finished_at.is_(None)))))
+
+
+def changed_records(session: Session, after: int | None) -> list[ServiceRecord]:
+    query = select(Service.record).join(Run)
+    return list(session.scalars(query.where(Run.active if after is None else Service.revision > after)))

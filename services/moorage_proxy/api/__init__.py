@@ -1,0 +1,1 @@
+"""The proxy service's gRPC handlers."""

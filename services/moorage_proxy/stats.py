@@ -1,0 +1,100 @@
+"""Each service's requests over the last minutes, summed over Envoys."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+
+from moorage.api.proxy.envoy.metrics_pb2 import Histogram
+from moorage.api.proxy.v1.traffic_pb2 import Latency, Window
+from moorage.wire.replicas import WINDOWS
+from moorage_chassis.envoy.names import LATENCY_BOUNDS_MS
+
+# Reports further apart than this have a gap between them.
+MAX_GAP = 5.0
+
+
+@dataclass
+class _Second:
+    at: int
+    requests: int = 0
+    busy: float = 0
+    """In seconds, summed over requests."""
+    total_ms: float = 0
+    at_most: Counter[int] = field(default_factory=Counter)
+    """How many replies took at most each bound, by its index. The index after the last has all."""
+
+
+class Stats:
+    """Times are seconds on a steady clock."""
+
+    def __init__(self) -> None:
+        self._seconds: defaultdict[str, deque[_Second]] = defaultdict(deque)
+        self._heard_since = self._heard_at = float("-inf")
+        self.waiting: Counter[str] = Counter()
+
+    def note_report(self, now: float) -> None:
+        if now - self._heard_at > MAX_GAP:
+            self._heard_since = now
+        self._heard_at = now
+
+    def covers(self, seconds: float, now: float) -> bool:
+        """Whether reports have come in for so long, so that a lack of requests means something."""
+        return now - self._heard_at <= MAX_GAP and now - self._heard_since >= seconds
+
+    def count(self, service_id: str, now: float, *, requests: int = 0, busy: float = 0) -> None:
+        second = self._second(service_id, now)
+        second.requests += requests
+        second.busy += busy
+
+    def time(self, service_id: str, now: float, histogram: Histogram) -> None:
+        second = self._second(service_id, now)
+        second.total_ms += histogram.sample_sum
+        second.at_most.update(dict(enumerate(bucket.cumulative_count for bucket in histogram.bucket)))
+        second.at_most[len(LATENCY_BOUNDS_MS)] += histogram.sample_count
+
+    def load(self, service_id: str, seconds: int, now: float) -> Window:
+        """Without its latency."""
+        recent = self._recent(service_id, seconds, now)
+        window = Window(requests=max(0, sum(each.requests for each in recent)))
+        window.rps, window.concurrency = window.requests / seconds, sum(each.busy for each in recent) / seconds
+        window.length.FromSeconds(seconds)
+        return window
+
+    def windows(self, service_id: str, now: float) -> list[Window]:
+        windows = [self.load(service_id, seconds, now) for seconds in WINDOWS]
+        for window in windows:
+            if latency := _latency(self._recent(service_id, window.length.seconds, now)):
+                window.latency.CopyFrom(latency)
+        return windows
+
+    def keep_only(self, service_ids: Container[str]) -> None:
+        for service_id in [each for each in self._seconds if each not in service_ids]:
+            del self._seconds[service_id]
+
+    def _recent(self, service_id: str, seconds: int, now: float) -> list[_Second]:
+        return [each for each in self._seconds.get(service_id, ()) if each.at > now - seconds]
+
+    def _second(self, service_id: str, now: float) -> _Second:
+        seconds = self._seconds[service_id]
+        if not seconds or seconds[-1].at != int(now):
+            seconds.append(_Second(int(now)))
+        while seconds[0].at < now - max(WINDOWS):
+            seconds.popleft()
+        return seconds[-1]
+
+
+def _latency(seconds: Sequence[_Second]) -> Latency | None:
+    *at_most, count = (sum(each.at_most[index] for each in seconds) for index in range(len(LATENCY_BOUNDS_MS) + 1))
+    if not count:
+        return None
+
+    def percentile(share: float) -> float:
+        below, lower = 0, 0.0
+        for within, upper in zip(at_most, LATENCY_BOUNDS_MS, strict=True):
+            if within >= share * count:
+                return lower + (upper - lower) * (share * count - below) / (within - below)
+            below, lower = within, upper
+        return lower
+
+    mean = sum(each.total_ms for each in seconds) / count
+    return Latency(mean=mean, p50=percentile(0.5), p95=percentile(0.95), p99=percentile(0.99))

@@ -1,0 +1,1 @@
+"""Keeps every Envoy in line with the services, and learns from each what it has done."""

@@ -1,0 +1,105 @@
+"""Leads one Envoy from snapshot to snapshot."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+
+from moorage.api.proxy.envoy.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
+from moorage_chassis.envoy.credentials import OWN_ENVOY, credential_for
+from moorage_chassis.envoy.names import REACH_PREFIX, REPORT_EVERY
+from moorage_chassis.service import Chassis
+from moorage_chassis.wakeups import Alarm
+from moorage_proxy import topics
+from moorage_proxy.landscape import Landscape
+from moorage_proxy.policy import Listening, Policy
+from moorage_proxy.steering.envoys import Envoy
+from moorage_proxy.steering.session import Session
+from moorage_proxy.steering.snapshot import Kind, Snapshot
+from moorage_proxy.steering.surveyor import Surveyor
+
+log = logging.getLogger(__name__)
+
+# Past this, a snapshot that Envoy does not answer to holds up no later one.
+PATIENCE = 5.0
+
+
+class Pilot:
+    def __init__(self, chassis: Chassis, surveyor: Surveyor, policy: Policy, envoy: Envoy) -> None:
+        self._chassis = chassis
+        self._surveyor = surveyor
+        self._policy = policy
+        self._envoy = envoy
+        self._session = envoy.session = Session()
+        self._clock = asyncio.get_running_loop().time
+        self._aimed_at = self._retried_at = self._clock()
+        self._basis: tuple[Landscape, Mapping[str, bool]] | None = None
+
+    async def responses(
+        self, first: DeltaDiscoveryRequest, requests: AsyncIterator[DeltaDiscoveryRequest]
+    ) -> AsyncGenerator[DeltaDiscoveryResponse, None]:
+        session, envoy = self._session, self._envoy
+        session.receive(first)
+        with self._chassis.db.wakeups.subscribe(topics.LANDSCAPE) as alarm:
+            listening = asyncio.create_task(self._listen(requests, alarm))
+            try:
+                while not listening.done():
+                    while response := session.next_response():
+                        yield response
+                    if session.is_settled and session.snapshot and envoy.settled is not session.snapshot:
+                        envoy.settled = session.snapshot
+                        self._chassis.db.wakeups.fire([topics.SETTLED])
+                    if not await self._aim():
+                        await alarm.wait(REPORT_EVERY if session.refusals or not session.is_settled else float("inf"))
+            finally:
+                listening.cancel()
+
+    async def _listen(self, requests: AsyncIterator[DeltaDiscoveryRequest], alarm: Alarm) -> None:
+        try:
+            async for request in requests:
+                if refused := self._session.receive(request):
+                    log.warning("an Envoy has refused %s: %s", ", ".join(refused[:5]), request.error_detail.message)
+                alarm.ring()
+        finally:
+            alarm.ring()
+
+    async def _aim(self) -> bool:
+        """Returns whether there may be more to send."""
+        session, landscape, now = self._session, self._surveyor.landscape, self._clock()
+        if session.refusals and now - self._retried_at > PATIENCE:
+            self._retried_at = now
+            session.retry_listeners()
+            return True
+        basis = landscape and (landscape, dict(self._envoy.checks))
+        is_new = basis and not (self._basis and self._basis[0] is landscape and self._basis[1] == basis[1])
+        if not (basis and is_new and session.is_introduced):
+            return False
+        # An Envoy that is back must not be sent through tunnels before it has said which replicas it reaches.
+        has_checks = any(name.startswith(REACH_PREFIX) for name in session.held(Kind.CLUSTER))
+        is_busy = not session.is_settled if session.snapshot else has_checks and not self._envoy.has_reported
+        if is_busy and now - self._aimed_at < PATIENCE:
+            return False
+        session.aim_at(await self._render(*basis))
+        self._basis, self._aimed_at = basis, self._clock()
+        return True
+
+    async def _render(self, landscape: Landscape, checks: Mapping[str, bool]) -> Snapshot:
+        credential_id = self._envoy.credential_id
+        is_unused = not (landscape.sites or landscape.fronts or any(self._session.held(Kind.LISTENER)))
+        if is_unused or not landscape.knows(credential_id):
+            return Snapshot(landscape)
+        credential = credential_for(credential_id, self._chassis.wiring.service_key.encode())
+
+        def render() -> Snapshot:
+            from moorage_proxy.resources import rendering  # a server without services does not pay for it
+
+            viewer = rendering.Viewer(credential_id, credential, self._listening(), self._policy.limits, checks)
+            return rendering.render(landscape, viewer)
+
+        return await asyncio.to_thread(render)
+
+    def _listening(self) -> Listening:
+        if self._envoy.credential_id == OWN_ENVOY:
+            return self._policy.listening
+        fields = self._envoy.node.metadata.fields
+        ports = (int(fields[key].number_value) % (1 << 16) for key in ("http_port", "https_port"))
+        return Listening(fields["host"].string_value, next(ports), next(ports))

@@ -1,0 +1,54 @@
+"""Turns this process into an Envoy that serves a gateway of another machine's server."""
+
+import base64
+import hashlib
+import json
+import os
+import ssl
+import sys
+from typing import NoReturn
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+
+from moorage.api.proxy.v1.gateways_pb2 import EnvoyTicket
+from moorage.api.proxy.v1.gateways_pb2_grpc import GatewayServiceStub
+from moorage.errors import InvalidArgument
+from moorage.home import home, write_private
+from moorage.sdk.connection import Connection
+from moorage.sdk.profile import Profile
+from moorage_server.exposure import check_port
+
+
+def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn:
+    ticket = _ticket(token)
+    ca = ssl.DER_cert_to_PEM_cert(ticket.ca) if ticket.ca else ""
+    for key, port in ports.items():
+        check_port(host, port, f"--{key.replace('_', '-')} chooses another")
+    _try_out(Profile(ticket.address, ticket.credential, tls=bool(ca), ca=ca, own_ca=bool(ca)))
+    config = {"server": ticket.address, "ca": ca, "credential": ticket.credential, "listening": {"host": host, **ports}}
+    text = json.dumps({**config, "program": os.environ.get("MOORAGE_ENVOY", ""), "threads": threads})
+    file = home() / "envoys" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_private(file, text)
+    print(f"Serving the gateway of {ticket.address}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+    os.execv(sys.executable, [sys.executable, "-m", "moorage_gateway", str(file)])
+
+
+def _ticket(token: str) -> EnvoyTicket:
+    try:
+        ticket = EnvoyTicket.FromString(base64.urlsafe_b64decode(f"{''.join(token.split())}=="))
+    except (ValueError, DecodeError):
+        ticket = EnvoyTicket()
+    if not (ticket.address and ticket.credential.startswith("envoy.")):
+        raise InvalidArgument("That is not a whole token from `moorage gateway invite`.")
+    return ticket
+
+
+def _try_out(profile: Profile) -> None:
+    """Envoy would try for ever without a word."""
+    connection = Connection(profile, lambda _: None)
+    try:
+        connection.call(lambda: GatewayServiceStub(connection.channel).CheckEnvoy(Empty()))
+    finally:
+        connection.close()
