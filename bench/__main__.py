@@ -7,9 +7,15 @@ import sys
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-from bench import offers, tasks
+from bench import offers, services, tasks
 
-BENCHMARKS = {"start": tasks.start, "flood": tasks.flood, "offers": offers.offers}
+BENCHMARKS = {
+    "start": tasks.start,
+    "flood": tasks.flood,
+    "offers": offers.offers,
+    "traffic": services.traffic,
+    "changes": services.changes,
+}
 
 
 def main(names: list[str]) -> None:

@@ -42,7 +42,7 @@ def start() -> Figures:
 def flood() -> Figures:
     for size in (200, 800):
         with installation() as moorage:
-            idle = _peaks(moorage)
+            idle = peaks(moorage)
             file = moorage.task(f"{FLOOD} | head -c {size * MB}")
             command = [moorage.program, "apply", "-y", "-f", file]
             began, received, client_peak = time.monotonic(), 0, 0.0
@@ -53,8 +53,8 @@ def flood() -> Figures:
                     client_peak = max(client_peak, _peak_mib(apply.pid))
             assert received == size * MB
             yield f"{size} MB of output through `moorage apply`", f"{size / (time.monotonic() - began):.0f} MB/s"
-            peaks = (f"{name} {idle[name]:.0f} to {peak:.0f}" for name, peak in _peaks(moorage).items())
-            yield f"Peak MiB, idle to {size} MB of output", f"{', '.join(peaks)}, CLI {client_peak:.0f}"
+            sizes = (f"{name} {idle[name]:.0f} to {peak:.0f}" for name, peak in peaks(moorage).items())
+            yield f"Peak MiB, idle to {size} MB of output", f"{', '.join(sizes)}, CLI {client_peak:.0f}"
     with installation() as moorage:
         moorage.submit(FLOOD)
         yield "Submit to first instruction, during a flood", _spread([_start_delay_ms(moorage) for _ in range(20)])
@@ -75,7 +75,7 @@ def _spread(delays: list[float]) -> str:
     return f"median {statistics.median(delays):.0f} ms, p95 {statistics.quantiles(delays, n=20)[-1]:.0f} ms"
 
 
-def _peaks(moorage: Installation) -> dict[str, float]:
+def peaks(moorage: Installation) -> dict[str, float]:
     return {name: _peak_mib(moorage.pid(name)) for name in ("server", "envoy", "agent")}
 
 

@@ -23,7 +23,7 @@ class Load(NamedTuple):
 def desired_count(group: GroupState, load: Load, now: datetime) -> int:
     scaling = group.replicas.scaling
     value = load.rps if scaling.metric == ScalingMetric.SCALING_METRIC_RPS else load.concurrency
-    is_used = bool(load.rps or load.in_flight)  # one long stream, or short requests between two samples
+    is_used = bool(load.rps or load.concurrency or load.in_flight)  # each of the three can miss a request
     wanted = max(math.ceil(round(value / scaling.target, 9)), is_used)
     wanted = min(max(wanted, group.replicas.min), group.replicas.max)
     rested = now - as_datetime(group.scale_time)

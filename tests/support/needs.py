@@ -40,6 +40,7 @@ MISSING = {
         + _programs("losetup", "mkfs.ext4")
     ),
     "grpcurl": lambda: _programs("grpcurl"),
+    "acme": lambda: _programs("pebble", "pebble-challtestsrv"),
     "curl": lambda: _programs("curl"),
     "git": lambda: _programs("git"),
     "cgroup": lambda: _root() + _memory_controller(),

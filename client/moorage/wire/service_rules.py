@@ -77,8 +77,8 @@ def _service(spec: RunSpec) -> Problems:
             yield f"groups[{index}].name", f"{GROUP_NAME_RULE}, and unlike the others"
         if group.HasField("replicas"):
             yield from _under(f"groups[{index}].replicas", _replicas(group.replicas))
-    if not 0 < sum(group.replicas.max for group in replica_groups(spec)) <= MAX_REPLICAS:
-        yield "groups" if service.groups else "replicas", f"must come to between 1 and {MAX_REPLICAS:,} replicas"
+    if sum(group.replicas.max for group in replica_groups(spec)) > MAX_REPLICAS:
+        yield "groups" if service.groups else "replicas", f"may come to at most {MAX_REPLICAS:,} replicas"
     if len(service.probes) > MAX_PROBES:
         yield "probes", f"may have at most {MAX_PROBES} entries"
     for index, probe in enumerate(service.probes[:MAX_PROBES]):

@@ -54,7 +54,6 @@ def start(
     shape = specs.shape_of(spec, run.project, owner.name, admin=owner.admin)
     if group.fixed_port:
         shape.port = spec.service.port
-        shape.port_holders[:] = port_holders(tx.session, shape.port)
     run.replica_num = service.replicas_started
     stored = shape.SerializeToString(deterministic=True)
     gang = submission.enqueue(tx, run, number=1, shape=stored, log_quota=log_quota, patience=patience)
@@ -81,12 +80,13 @@ def start(
 
 
 def avoid_port_holders(tx: Transaction, replica: Replica) -> None:
-    """For one in the queue."""
+    """For one in the queue. It waits for the port without limit."""
     shape = Shape.FromString(replica.attempt.shape)
     if (holders := port_holders(tx.session, shape.port)) != list(shape.port_holders):
         shape.port_holders[:] = holders
         for attempt in store.gang_of(tx.session, replica.attempt):
             attempt.shape, attempt.revision = shape.SerializeToString(deterministic=True), tx.revision
+            attempt.give_up_at = tx.now + FOREVER
         tx.wake(topics.SCHEDULE)
 
 

@@ -28,7 +28,8 @@ def headline(version: int, record: ServiceRecord, live: Sequence[Replica]) -> tu
     new, old = serving.count(version), [each for each in serving if each != version]
     problem = next((f". {group.problem}" for group in record.groups if group.problem), "")
     if not desired:
-        return status, "Scaled to zero. The next request starts a replica"
+        wakes = any(group.replicas.max for group in record.groups)
+        return status, "Scaled to zero" + (". The next request starts a replica" if wakes else ", as `replicas` says")
     if old and problem and not new:
         return status, f"Version {version} does not get ready, so version {max(old)} goes on serving{problem}"
     if old:

@@ -7,6 +7,7 @@ from typing import Any
 
 from envoy_data_plane.envoy.config.accesslog import v3 as when
 from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.extensions.access_loggers.filters.cel import v3 as cel
 from envoy_data_plane.envoy.extensions.common.matching import v3 as matching
 from envoy_data_plane.envoy.extensions.filters.common.matcher.action import v3 as action
 from envoy_data_plane.envoy.extensions.filters.http.buffer import v3 as buffer
@@ -139,12 +140,9 @@ def _model_reader() -> from_json.JsonToMetadata:
 def _waiting_room(limits: Limits, credential: str) -> ext_authz.ExtAuthz:
     service = messages.proxy_service(credential)
     service.timeout = limits.wake_timeout + WAIT_MARGIN
-    # So that a waiting request rides out a restart of the server.
-    service.retry_policy = core.RetryPolicy(
-        retry_on="connect-failure,reset,unavailable",
-        num_retries=120,
-        retry_back_off=core.BackoffStrategy(base_interval=timedelta(seconds=0.1), max_interval=timedelta(seconds=1)),
-    )
+    # So that a waiting request rides out a restart of the server. Envoy also takes the longest pause for a try's limit.
+    pauses = core.BackoffStrategy(base_interval=timedelta(milliseconds=50), max_interval=service.timeout)
+    service.retry_policy = core.RetryPolicy(pauses, num_retries=20, retry_on="connect-failure,reset,unavailable")
     return ext_authz.ExtAuthz(
         grpc_service=service,
         status_on_error=types.HttpStatus(code=types.StatusCode.ServiceUnavailable),
@@ -165,8 +163,8 @@ def _replies(limits: Limits) -> Iterator[http.ResponseMapper]:
         body = core.DataSource(inline_string=f"{text}\n") if text else None
         return http.ResponseMapper(filter=condition, body=body, **more)
 
-    policy = guards.metadata_is("envoy.filters.http.rbac", ("enforced_effective_policy_id",), guards.REVOKED)
-    revoked = when.AccessLogFilter(metadata_filter=when.MetadataFilter(matcher=policy, match_if_key_not_found=False))
+    by_policy = cel.ExpressionFilter(expression=f"response.code_details.endsWith('[{guards.REVOKED}]')")
+    revoked = when.AccessLogFilter(extension_filter=when.ExtensionFilter("revoked", Packed.pack(by_policy)))
     later = [header("retry-after", RETRY_AFTER)]
     yield reply(revoked, "That token has been revoked.", status_code=401)
     yield reply(status_is(401), "This needs a valid `Authorization: Bearer TOKEN`. `moorage token` prints yours.")

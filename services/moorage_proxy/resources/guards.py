@@ -24,7 +24,7 @@ from moorage_proxy.steering.snapshot import Kind, Resource
 TOKENS, MEMBERS, RATES = "tokens", "members", "rates"
 TYPES: dict[str, Any] = {TOKENS: jwt.JwtAuthentication, MEMBERS: rbac.Rbac, RATES: local_ratelimit.LocalRateLimit}
 REQUIRED, REMOVED = "required", "removed"
-REVOKED = "0 revoked"  # Envoy goes through policies by name
+REVOKED = "revoked"
 LIMIT_KEY, CALLER_KEY = "limit", "caller"
 CACHED_TOKENS = 10_000
 TRACKED_CALLERS = 10_000
@@ -94,7 +94,7 @@ def member_filter(members: Members) -> Resource:
         guarded = rules.SourcedMetadata(
             metadata_matcher=metadata_is(NAMESPACE, ("project",), project), metadata_source=rules.MetadataSource.ROUTE
         )
-        policies[f"outside {project}"] = rules.Policy(
+        policies[f"stranger to {project}"] = rules.Policy(
             permissions=[rules.Permission(sourced_metadata=guarded)],
             principals=[rules.Principal(not_id=claim_is("sub", user_ids))],
         )

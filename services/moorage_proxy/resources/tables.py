@@ -91,7 +91,8 @@ def _table_head(name: str) -> bytes:
             name=name,
             typed_per_filter_config=routes.GUARDED,
             request_headers_to_add=[filters.header(*each) for each in added.items()],
-            internal_only_headers=["x-forwarded-prefix", "x-forwarded-for", routes.PROMPT_HEADER],
+            internal_only_headers=["x-forwarded-prefix", routes.PROMPT_HEADER],
+            request_headers_to_remove=["x-envoy-external-address"],
             ignore_port_in_host_matching=True,
             max_direct_response_body_size_bytes=MAX_LISTING,
         )
