@@ -1,5 +1,6 @@
 """What every request to a service passes, and the replies that Envoy gives by itself."""
 
+import json
 from collections.abc import Iterator
 from datetime import timedelta
 from importlib.resources import files
@@ -8,8 +9,6 @@ from typing import Any
 from envoy_data_plane.envoy.config.accesslog import v3 as when
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.extensions.access_loggers.filters.cel import v3 as cel
-from envoy_data_plane.envoy.extensions.common.matching import v3 as matching
-from envoy_data_plane.envoy.extensions.filters.common.matcher.action import v3 as action
 from envoy_data_plane.envoy.extensions.filters.http.buffer import v3 as buffer
 from envoy_data_plane.envoy.extensions.filters.http.ext_authz import v3 as ext_authz
 from envoy_data_plane.envoy.extensions.filters.http.json_to_metadata import v3 as from_json
@@ -20,8 +19,6 @@ from envoy_data_plane.envoy.type import v3 as types
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.message_pool import default_message_pool
-from envoy_data_plane.xds.core import v3 as xds
-from envoy_data_plane.xds.type.matcher import v3 as tree
 
 from moorage.units import format_bytes
 from moorage_chassis.envoy import messages
@@ -29,19 +26,18 @@ from moorage_proxy.policy import Limits
 from moorage_proxy.resources import guards
 from moorage_proxy.resources.packing import NAMESPACE, cached_few
 
-SIZE, MODEL, PROMPT, WAIT = "size", "model", "prompt", "wait"
-CONSOLE_COOKIE = "moorage_session"
+SIZE, MODEL, SCRIPT, WAIT = "size", "model", "script", "wait"
 RETRY_AFTER = "10"
 # The proxy service refuses a request in time. This is for one that cannot be heard.
 WAIT_MARGIN = timedelta(seconds=10)
 
+_NO_SUCH_MODEL = {
+    "message": "The body must be JSON whose `model` is one of those that `GET models` lists.",
+    "type": "invalid_request_error",
+    "param": "model",
+    "code": "model_not_found",
+}
 _SIZE_LIMIT = "type.googleapis.com/envoy.extensions.filters.http.body_size_limit.v3.BodySizeLimit"
-
-
-def header_input(name: str) -> xds.TypedExtensionConfig:
-    return xds.TypedExtensionConfig(
-        name=name, typed_config=Packed.pack(matcher.HttpRequestHeaderMatchInput(header_name=name))
-    )
 
 
 def header(name: str, value: str) -> core.HeaderValueOption:
@@ -61,7 +57,7 @@ def connection_manager(routes: str, limits: Limits, credential: str) -> Packed:
         http_filters=chain,
         upgrade_configs=[
             http.HttpConnectionManagerUpgradeConfig(
-                upgrade_type="websocket", filters=[each for each in chain if each.name not in (SIZE, MODEL, PROMPT)]
+                upgrade_type="websocket", filters=[each for each in chain if each.name not in (SIZE, MODEL)]
             )
         ],
         local_reply_config=http.LocalReplyConfig(mappers=list(_replies(limits))),
@@ -96,33 +92,10 @@ def _chain(limits: Limits, credential: str) -> Iterator[http.HttpFilter]:
     yield http.HttpFilter(name=SIZE, typed_config=Packed(type_url=_SIZE_LIMIT, value=size))
     yield fixed(MODEL, _model_reader(), unless_routed=True)
     yield discovered(guards.RATES)
-    yield fixed("cookies", _cookie_remover())
-    yield fixed(PROMPT, _script("prompts.lua"), unless_routed=True)
+    source = core.DataSource(inline_string=files(__package__).joinpath("requests.lua").read_text())
+    yield fixed(SCRIPT, lua.Lua(default_source_code=source, clear_route_cache=False), unless_routed=True)
     yield fixed(WAIT, _waiting_room(limits, credential), unless_routed=True)
     yield fixed("router", router.Router(suppress_envoy_headers=True))
-
-
-def _script(name: str) -> lua.Lua:
-    source = core.DataSource(inline_string=files(__package__).joinpath(name).read_text())
-    return lua.Lua(default_source_code=source, clear_route_cache=False)
-
-
-def _cookie_remover() -> matching.ExtensionWithMatcher:
-    """Lua would slow every request, so it runs only for those that have the cookie."""
-    has_it = tree.MatcherMatcherListPredicateSinglePredicate(
-        input=header_input("cookie"), value_match=tree.StringMatcher(contains=CONSOLE_COOKIE)
-    )
-    skip = xds.TypedExtensionConfig(name="skip", typed_config=Packed.pack(action.SkipFilter()))
-    rule = tree.MatcherMatcherListFieldMatcher(
-        predicate=tree.MatcherMatcherListPredicate(
-            not_matcher=tree.MatcherMatcherListPredicate(single_predicate=has_it)
-        ),
-        on_match=tree.MatcherOnMatch(action=skip),
-    )
-    return matching.ExtensionWithMatcher(
-        xds_matcher=tree.Matcher(matcher_list=tree.MatcherMatcherList(matchers=[rule])),
-        extension_config=core.TypedExtensionConfig(name="lua", typed_config=Packed.pack(_script("cookies.lua"))),
-    )
 
 
 def _model_reader() -> from_json.JsonToMetadata:
@@ -175,6 +148,10 @@ def _replies(limits: Limits) -> Iterator[http.ResponseMapper]:
     yield reply(
         status_is(429), "That is over the service's `rate_limits`.", headers_to_add=[header("retry-after", "1")]
     )
+    no_model = when.AccessLogFilter(and_filter=when.AndFilter(filters=[flagged("NC"), status_is(404)]))
+    as_it_is = core.DataSource(inline_string="%LOCAL_REPLY_BODY%")
+    as_json = core.SubstitutionFormatString(text_format_source=as_it_is, content_type="application/json")
+    yield reply(no_model, json.dumps({"error": _NO_SUCH_MODEL}), body_format_override=as_json)
     yield reply(flagged("NR"), "No service is at this address. `moorage get RUN` shows where one is.")
     yield reply(flagged("UH", "UF"), "No replica of the service could be reached.", headers_to_add=later)
     yield reply(flagged("UAEX"), "", headers_to_add=later)

@@ -27,7 +27,8 @@ PROMPT_PATHS = ("chat/completions", "completions", "responses")
 _ENABLED = Packed.pack(route.FilterConfig(config=Packed()))
 _DISABLED = Packed.pack(route.FilterConfig(disabled=True))
 _NO_WAIT = Packed.pack(ext_authz.ExtAuthzPerRoute(disabled=True))
-_NO_SCRIPT = Packed.pack(lua.LuaPerRoute(disabled=True))
+_READ_PROMPT = Packed.pack(lua.LuaPerRoute(filter_context=Struct.from_dict({"prompt": True})))
+_HAS_CONSOLE_COOKIE = route.HeaderMatcher(name="cookie", string_match=matcher.StringMatcher(contains="moorage_session"))
 PUBLIC = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.REMOVED)), guards.MEMBERS: _DISABLED}
 GUARDED = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.REQUIRED))}
 
@@ -77,31 +78,33 @@ def service_routes(to: Destination, base: str) -> Iterator[route.Route]:
     yield grpc
     for path in PROMPT_PATHS if ingress.prefix_routing else ():
         yield forward(PROMPTS, f"{_inner_prefix(ingress)}{path}"[1:])
-    yield forward(HTTP)
+    # The script would slow every request by a tenth, so it runs only for those that need it.
+    yield forward(HTTP, headers=[_HAS_CONSOLE_COOKIE])
+    quick = forward(HTTP)
+    del quick.typed_per_filter_config[filters.SCRIPT]
+    yield quick
 
 
 def model_routes(project: str, models: Sequence[Destination], base: str, limits: Limits) -> Iterator[route.Route]:
     """A request takes the last route first. Envoy then reads its `model`, and chooses again."""
     names = [each.ingress.model.name for each in models]
-    listing = [{"id": name, "object": "model", "created": 0, "owned_by": project} for name in names]
     for outer in (f"{base}/v1/", f"{base}/"):
-        yield _json(project, route.RouteMatch(path=f"{outer}models"), 200, {"object": "list", "data": listing})
+        yield _listing(project, f"{outer}models", names)
         for to in models:
             yield from _to_model(to, outer)
-    message = "The body must be JSON whose `model` is one of those that `GET models` lists."
-    error = {"message": message, "type": "invalid_request_error", "param": "model", "code": "model_not_found"}
-    entry = _json(project, route.RouteMatch(prefix=f"{base}/"), 404, {"error": error})
-    entry.request_body_buffer_limit = limits.max_body_size
-    # Which filters a request has is settled by its first route.
-    entry.typed_per_filter_config = {
-        filters.MODEL: _ENABLED,
-        guards.RATES: _ENABLED,
-        filters.PROMPT: _NO_SCRIPT,
-        filters.WAIT: _NO_WAIT,
-    }
-    if any(each.ingress.prefix_routing for each in models):
-        entry.typed_per_filter_config[filters.PROMPT] = _ENABLED
-    yield entry
+    not_found = route.RouteActionClusterNotFoundResponseCode.NOT_FOUND
+    yield route.Route(
+        match=route.RouteMatch(prefix=f"{base}/"),
+        # Not a direct response, which could not raise the limit of the buffer.
+        route=route.RouteAction(cluster="no such model", cluster_not_found_response_code=not_found, timeout=NEVER),
+        request_body_buffer_limit=limits.max_body_size,
+        metadata=_of_project(project),
+        # Which filters a request has is settled by its first route.
+        typed_per_filter_config={
+            **dict.fromkeys((filters.MODEL, guards.RATES, filters.SCRIPT), _ENABLED),
+            filters.WAIT: _NO_WAIT,
+        },
+    )
 
 
 def answer(match: route.RouteMatch, status: int, body: str) -> route.Route:
@@ -120,7 +123,6 @@ def _to_model(to: Destination, outer: str) -> Iterator[route.Route]:
         own.route.prefix_rewrite = inner + rest
         own.request_body_buffer_limit = to.limits.max_body_size
         own.typed_per_filter_config.setdefault(filters.WAIT, _NO_WAIT)
-        own.typed_per_filter_config.setdefault(filters.PROMPT, _NO_SCRIPT)
         yield own
 
 
@@ -130,13 +132,13 @@ def _forwarding(to: Destination, kind: str, outer: str, inner: str, *, is_public
         cluster=cluster_name(to.id, kind), timeout=NEVER, rate_limits=list(_rate_limits(to, outer, inner))
     )
     own = route.Route(route=action, typed_per_filter_config=dict(PUBLIC) if is_public else {})
+    own.typed_per_filter_config[filters.SCRIPT] = _READ_PROMPT if kind == PROMPTS else _ENABLED
     if not is_public:
         own.metadata, own.request_headers_to_remove = _of_project(to.project), ["authorization"]
     if action.rate_limits:
         own.typed_per_filter_config[guards.RATES] = _ENABLED
     if kind == PROMPTS:
         action.hash_policy = [route.RouteActionHashPolicy(header=route.RouteActionHashPolicyHeader(PROMPT_HEADER))]
-        own.typed_per_filter_config[filters.PROMPT] = _ENABLED
         own.request_body_buffer_limit = to.limits.max_body_size
     if not to.is_warm:
         settings = ext_authz.CheckSettings(context_extensions={"service": to.id})
@@ -186,8 +188,9 @@ def _inner_prefix(ingress: Ingress) -> str:
     return f"{ingress.model.prefix.rstrip('/')}/"
 
 
-def _json(project: str, match: route.RouteMatch, status: int, content: Any) -> route.Route:
-    own = answer(match, status, json.dumps(content))
+def _listing(project: str, path: str, names: Sequence[str]) -> route.Route:
+    models = [{"id": name, "object": "model", "created": 0, "owned_by": project} for name in names]
+    own = answer(route.RouteMatch(path=path), 200, json.dumps({"object": "list", "data": models}))
     own.metadata, own.typed_per_filter_config = _of_project(project), {}
     own.response_headers_to_add = [filters.header("content-type", "application/json")]
     return own

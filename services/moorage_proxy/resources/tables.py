@@ -78,7 +78,10 @@ def _under(prefix: str, own: Iterable[route.Route]) -> bytes:
     """In a tree, since Envoy would try a list of every service's routes one by one."""
     action = xds.TypedExtensionConfig(name="routes", typed_config=Packed.pack(route.RouteList(routes=list(own))))
     branches = tree.MatcherMatcherTreeMatchMap(map={prefix: tree.MatcherOnMatch(action=action)})
-    by_path = tree.MatcherMatcherTree(input=filters.header_input(":path"), prefix_match_map=branches)
+    path = Packed.pack(matcher.HttpRequestHeaderMatchInput(header_name=":path"))
+    by_path = tree.MatcherMatcherTree(
+        input=xds.TypedExtensionConfig(name="path", typed_config=path), prefix_match_map=branches
+    )
     return bytes(route.VirtualHost(matcher=tree.Matcher(matcher_tree=by_path)))
 
 

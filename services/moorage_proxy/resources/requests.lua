@@ -1,4 +1,4 @@
--- Puts the start of a request's prompt in a header, for the load balancer to hash.
+-- Removes the console's cookie and, where the route asks, puts the start of the prompt in a header to be hashed.
 local SEARCHED, KEPT = 262144, 128
 
 local function after(text, key, from)
@@ -25,9 +25,22 @@ local function start_of_prompt(text)
   return at and first_string(text, at + 1) or ""
 end
 
+local function remove_console_cookie(headers)
+  local kept = {}
+  for pair in (headers:get("cookie") or ""):gmatch("[^;]+") do
+    if pair:match("^%s*([^=]-)%s*=") ~= "moorage_session" then
+      kept[#kept + 1] = pair:match("^%s*(.*)")
+    end
+  end
+  headers:remove("cookie")
+  if #kept > 0 then
+    headers:add("cookie", table.concat(kept, "; "))
+  end
+end
+
 function envoy_on_request(handle)
-  handle:headers():remove("x-moorage-prompt")
-  local body = handle:body()
+  remove_console_cookie(handle:headers())
+  local body = handle:filterContext():get("prompt") and handle:body()
   local start = body and start_of_prompt(body:getBytes(0, math.min(body:length(), SEARCHED))) or ""
   if start ~= "" then
     handle:headers():add("x-moorage-prompt", handle:base64Escape(start))
