@@ -20,8 +20,8 @@ from tests.support.installation import Installation
 from tests.support.serving import ask
 from tests.support.waiting import free_port, until
 
-ROUNDS = 7
-SECONDS = 3
+ROUNDS = 25
+SECONDS = 1
 CONNECTIONS = 32
 RATE_TARGET = 0.8
 SERVICES = 1000

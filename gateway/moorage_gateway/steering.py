@@ -25,6 +25,8 @@ NO_PATIENCE = timedelta(milliseconds=1)
 RECONNECT = core.BackoffStrategy(base_interval=timedelta(milliseconds=50), max_interval=timedelta(milliseconds=500))
 PING_AFTER = timedelta(seconds=20)
 METRICS_AT_ONCE = 4000
+# For the patterns that list members and revoked tokens. No user's text is in any pattern.
+RUNTIME = {"re2.max_program_size.error_level": 1 << 20, "re2.max_program_size.warn_level": 1 << 20}
 
 
 def steered(resources: boot.BootstrapStaticResources, credential: str, listening: Mapping[str, Any]) -> boot.Bootstrap:
@@ -51,6 +53,7 @@ def steered(resources: boot.BootstrapStaticResources, credential: str, listening
         bootstrap_extensions=[
             core.TypedExtensionConfig(name="tunnels", typed_config=Packed.pack(internal.InternalListener()))
         ],
+        layered_runtime=boot.LayeredRuntime([boot.RuntimeLayer("static", static_layer=Struct.from_dict(RUNTIME))]),
         stats_config=_statistics(),
         stats_sinks=[metrics.StatsSink(name="proxy", typed_config=Packed.pack(sink))],
         stats_flush_interval=timedelta(seconds=names.REPORT_EVERY),

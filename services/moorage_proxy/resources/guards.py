@@ -1,11 +1,13 @@
 """The filters whose configuration changes while connections stay open: tokens, members and rate limits."""
 
 import json
+import re
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.rbac import v3 as rules
+from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.common.ratelimit import v3 as ratelimit
 from envoy_data_plane.envoy.extensions.filters.http.jwt_authn import v3 as jwt
 from envoy_data_plane.envoy.extensions.filters.http.local_ratelimit import v3 as local_ratelimit
@@ -31,7 +33,9 @@ TRACKED_CALLERS = 10_000
 # Long, so that a whole number of tokens can stand for a fractional rate. Envoy refills evenly.
 FILL_INTERVAL = timedelta(seconds=3600)
 
-_CLAIMS = "envoy.filters.http.jwt_authn"
+# Claims go to headers, since copying them to metadata costs a tenth of a request.
+USER_HEADER, TOKEN_HEADER = "x-moorage-user", "x-moorage-token-id"
+IDS_IN_A_PATTERN = 500
 
 
 class Bucket(NamedTuple):
@@ -41,12 +45,11 @@ class Bucket(NamedTuple):
     burst: int
 
 
-def metadata_is(namespace: str, path: tuple[str, ...], *values: str) -> matcher.MetadataMatcher:
-    choices = [matcher.ValueMatcher(string_match=matcher.StringMatcher(exact=value)) for value in values or ("",)]
+def metadata_is(key: str, value: str) -> matcher.MetadataMatcher:
     return matcher.MetadataMatcher(
-        filter=namespace,
-        path=[matcher.MetadataMatcherPathSegment(key=key) for key in path],
-        value=matcher.ValueMatcher(or_match=matcher.OrMatcher(value_matchers=choices)) if choices[1:] else choices[0],
+        filter=NAMESPACE,
+        path=[matcher.MetadataMatcherPathSegment(key=key)],
+        value=matcher.ValueMatcher(string_match=matcher.StringMatcher(exact=value)),
     )
 
 
@@ -64,11 +67,12 @@ def token_filter(keys: tuple[tuple[str, bytes], ...]) -> Resource:
         "jwt_cache_config": jwt.JwtCacheConfig(jwt_cache_size=CACHED_TOKENS),
         "clock_skew_seconds": 1,
     }
+    claims = [jwt.JwtClaimToHeader(USER_HEADER, "sub"), jwt.JwtClaimToHeader(TOKEN_HEADER, "jti")]
     either = [jwt.JwtRequirement(provider_name=REMOVED), jwt.JwtRequirement(allow_missing_or_failed=Empty())]
     config = jwt.JwtAuthentication(
         providers={
             # The route removes this one, after the rate limits have seen it.
-            REQUIRED: jwt.JwtProvider(forward=True, payload_in_metadata="claims", **shared),
+            REQUIRED: jwt.JwtProvider(forward=True, claim_to_headers=claims, **shared),
             # A public service gets any other `Authorization` header.
             REMOVED: jwt.JwtProvider(**shared),
         },
@@ -82,21 +86,17 @@ def token_filter(keys: tuple[tuple[str, bytes], ...]) -> Resource:
 
 @cached_few
 def member_filter(members: Members) -> Resource:
-    def claim_is(claim: str, values: tuple[str, ...]) -> rules.Principal:
-        own = rules.SourcedMetadata(metadata_matcher=metadata_is(_CLAIMS, ("claims", claim), *values))
-        return rules.Principal(sourced_metadata=own)
-
     policies = {}
     if members.revoked:
         anything = [rules.Permission(any=True)]
-        policies[REVOKED] = rules.Policy(permissions=anything, principals=[claim_is("jti", members.revoked)])
+        policies[REVOKED] = rules.Policy(permissions=anything, principals=[_among(TOKEN_HEADER, members.revoked)])
     for project, user_ids in members.by_project:
         guarded = rules.SourcedMetadata(
-            metadata_matcher=metadata_is(NAMESPACE, ("project",), project), metadata_source=rules.MetadataSource.ROUTE
+            metadata_matcher=metadata_is("project", project), metadata_source=rules.MetadataSource.ROUTE
         )
         policies[f"stranger to {project}"] = rules.Policy(
             permissions=[rules.Permission(sourced_metadata=guarded)],
-            principals=[rules.Principal(not_id=claim_is("sub", user_ids))],
+            principals=[rules.Principal(not_id=_among(USER_HEADER, user_ids))],
         )
     return _filter(MEMBERS, rbac.Rbac(rules=rules.Rbac(action=rules.RbacAction.DENY, policies=policies)))
 
@@ -129,6 +129,19 @@ def _descriptors(bucket: Bucket) -> bytes:
     shapes = [[limit, anybody], [limit]] if bucket.by_header else [[limit, anybody]]
     descriptors = [ratelimit.LocalRateLimitDescriptor(entries=entries, token_bucket=size) for entries in shapes]
     return bytes(local_ratelimit.LocalRateLimit(descriptors=descriptors))
+
+
+def _among(header: str, ids: tuple[str, ...]) -> rules.Principal:
+    """As patterns, since Envoy would compare a list's entries one by one."""
+    parts = (ids[at : at + IDS_IN_A_PATTERN] for at in range(0, len(ids), IDS_IN_A_PATTERN))
+    patterns = [matcher.RegexMatcher(regex="|".join(map(re.escape, part))) for part in parts]
+    matches = [route.HeaderMatcher(header, string_match=matcher.StringMatcher(safe_regex=each)) for each in patterns]
+    choices = [rules.Principal(header=match) for match in matches]
+    return (
+        rules.Principal(or_ids=rules.PrincipalSet(choices))
+        if ids
+        else rules.Principal(not_id=rules.Principal(any=True))
+    )
 
 
 def _filter(name: str, config: Any) -> Resource:

@@ -114,7 +114,7 @@ def answer(match: route.RouteMatch, status: int, body: str) -> route.Route:
 
 def _to_model(to: Destination, outer: str) -> Iterator[route.Route]:
     ingress = to.ingress
-    inner, is_named = _inner_prefix(ingress), [guards.metadata_is(NAMESPACE, (filters.MODEL,), ingress.model.name)]
+    inner, is_named = _inner_prefix(ingress), [guards.metadata_is(filters.MODEL, ingress.model.name)]
     yield from _double_slashes(ingress, outer, dynamic_metadata=is_named)
     for kind, rest in (*((PROMPTS, path) for path in PROMPT_PATHS if ingress.prefix_routing), (HTTP, "")):
         own = _forwarding(to, kind, outer, inner, is_public=False)
@@ -134,7 +134,7 @@ def _forwarding(to: Destination, kind: str, outer: str, inner: str, *, is_public
     own = route.Route(route=action, typed_per_filter_config=dict(PUBLIC) if is_public else {})
     own.typed_per_filter_config[filters.SCRIPT] = _READ_PROMPT if kind == PROMPTS else _ENABLED
     if not is_public:
-        own.metadata, own.request_headers_to_remove = _of_project(to.project), ["authorization"]
+        own.metadata, own.request_headers_to_remove = _of_project(to.project), ["authorization", guards.TOKEN_HEADER]
     if action.rate_limits:
         own.typed_per_filter_config[guards.RATES] = _ENABLED
     if kind == PROMPTS:
