@@ -50,8 +50,7 @@ def statuses(heading: str, model: type[Model], refused: Mapping[str, str]) -> It
 
 def all_statuses() -> Iterator[str]:
     for name, model in TYPES.items():
-        whole = dict.fromkeys(model.model_fields, support.OTHER_TYPES)
-        yield from statuses(f"`type: {name}`", model, support.REFUSED_BY_TYPE.get(name, whole))
+        yield from statuses(f"`type: {name}`", model, support.REFUSED_BY_TYPE[name])
     yield from statuses("The server's `config.yml`", Settings, support.REFUSED_IN_SETTINGS)
     yield from statuses("A backend in that file", Backend, support.REFUSED_WHERE_RENTING)
 

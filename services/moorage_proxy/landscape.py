@@ -109,7 +109,7 @@ def sites_of(records: Iterable[ServiceRecord], fronts: Iterable[Front]) -> dict[
 
 
 def members_of(records: Iterable[AccessRecord], projects: Iterable[str]) -> Members:
-    """Each of `projects` gets an entry, or Envoy would have no rule to keep outsiders from it."""
+    """Each of `projects` gets an entry, even one that the accounts' watch has not told of yet."""
     keys, admins, revoked = [], [], []
     members: dict[str, list[str]] = {name: [] for name in projects}
     for record in records:

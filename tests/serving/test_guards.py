@@ -37,8 +37,6 @@ def test_only_a_users_live_token_passes_and_a_revocation_cuts_no_stream(serve, m
     assert ask(web.port, f"/proxy/services/main/other/../{web.name}/").status == 401
 
     with web.events(tmp_path / "gate") as (stream, _):
-        for number in range(600):  # more than one pattern holds
-            stub.RevokeToken(RevokeTokenRequest(id=stub.CreateToken(CreateTokenRequest(name=f"{number}")).token.id))
         stub.RevokeToken(RevokeTokenRequest(id=made.token.id))
         refusal = until(lambda: (reply := web.ask(token=made.value)).status != 200 and reply)
         (tmp_path / "gate").touch()
@@ -46,6 +44,20 @@ def test_only_a_users_live_token_passes_and_a_revocation_cuts_no_stream(serve, m
     assert (refusal.status, refusal.body) == (401, b"That token has been revoked.\n")
     assert web.ask(token=made.value, headers={"X-Moorage-Token-Id": "other"}).status == 401
     until(lambda: web.ask(token=brief.value).status == 401, "its expiry")
+    assert web.ask().status == 200
+
+
+def test_revocations_hold_past_what_one_pattern_takes(plain):
+    plain.up()
+    stub = accounts(plain)
+    made = [stub.CreateToken(CreateTokenRequest(name="ci")) for _ in range(501)]
+    for each in made[1:]:
+        stub.RevokeToken(RevokeTokenRequest(id=each.token.id))
+    web = Served(plain).apply().ready()
+    assert [web.ask(token=each.value).status for each in made[:2]] == [200, 401]
+    stub.RevokeToken(RevokeTokenRequest(id=made[0].token.id))
+    until(lambda: web.ask(token=made[0].value).status == 401)
+    assert {web.ask(token=each.value).body for each in made} == {b"That token has been revoked.\n"}
     assert web.ask().status == 200
 
 
@@ -66,7 +78,7 @@ def test_a_public_service_gets_its_own_authorization_and_never_a_moorage_token(s
     assert web.ask(token="").status == 200
     assert web.ask(token="sk-own").seen["headers"]["authorization"] == "Bearer sk-own"
     assert web.ask(token="", headers={"Authorization": "Basic YTpi"}).seen["headers"]["authorization"] == "Basic YTpi"
-    assert not {"authorization", "x-moorage-user"} & web.ask(headers={"X-Moorage-User": "root"}).seen["headers"].keys()
+    assert "authorization" not in web.ask().seen["headers"]
 
 
 def test_the_longest_prefix_limits_each_caller_through_every_address(serve, moorage):

@@ -4,7 +4,6 @@ import sys
 from contextlib import closing
 
 import grpc
-import jwt
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
@@ -32,7 +31,6 @@ def test_a_replica_sees_its_own_path_and_who_asked_and_neither_token_nor_console
         "X-Real-IP": "1.1.1.1",
         "X-Forwarded-For": "1.1.1.1",
         "X-Forwarded-Proto": "https",
-        "X-Moorage-User": "root",
     }
     headers = {"Cookie": "a=1; moorage_session=secret; b=moorage_session", **forged}
     seen = web.ask("/a/b%2Fc?x=//1", headers=headers, host="example.test", source="127.0.0.7").seen
@@ -40,7 +38,7 @@ def test_a_replica_sees_its_own_path_and_who_asked_and_neither_token_nor_console
     assert {key: value for key, value in seen["headers"].items() if key != "accept-encoding"} == {
         "host": f"example.test:{web.port}",
         "cookie": "a=1; b=moorage_session",
-        "x-moorage-user": jwt.decode(web.moorage.token, options={"verify_signature": False})["sub"],
+        "x-envoy-external-address": "127.0.0.7",
         "x-real-ip": "127.0.0.7",
         "x-forwarded-for": "1.1.1.1,127.0.0.7",
         "x-forwarded-host": f"example.test:{web.port}",

@@ -67,6 +67,36 @@ DEV_VALUES = {
     "setup": "[make]",
     "version": "abc\nide: vscode",
 }
+SERVICE_VALUES = {
+    "auth": "false",
+    "drain_timeout": "1m",
+    "gateway": "edge",
+    "groups": "[{commands: [x], replicas: 2, nodes: 2}]",
+    "https": "false",
+    "max_unavailable": "1",
+    "model": "llama",
+    "nodes": "2",
+    "probes": "[{type: http, url: /health}]",
+    "rate_limits": "[{rps: 1}]",
+    "ready_timeout": "2h",
+    "replicas": "3",
+    "router": "{type: sglang}",
+    "routing": "prefix\nmodel: llama",
+    "strip_prefix": "false",
+}
+GATEWAY_VALUES = {
+    "backend": "aws",
+    "certificate": "null",
+    "default": "true",
+    "instance_type": "t3.large",
+    "load_balancer": "{type: alb}",
+    "name": "edge",
+    "public_ip": "false",
+    "region": "eu-west-1",
+    "replicas": "2",
+    "router": "{type: sglang}",
+    "tags": "{team: a}",
+}
 FLEET_VALUES = {
     **{key: TASK_VALUES[key] for key in Fleet.model_fields if key in TASK_VALUES},
     "blocks": "auto",

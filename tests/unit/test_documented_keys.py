@@ -11,7 +11,15 @@ from moorage.config.problems import ConfigError
 from moorage.config.reader import TYPES, read_content
 from moorage.config.runs import Task
 from scripts import write_reference
-from tests.support.every_key import DEV_VALUES, FLEET_VALUES, OTHER_TYPES, TASK_VALUES, VOLUME_VALUES, task_with
+from tests.support.every_key import (
+    DEV_VALUES,
+    FLEET_VALUES,
+    GATEWAY_VALUES,
+    SERVICE_VALUES,
+    TASK_VALUES,
+    VOLUME_VALUES,
+    task_with,
+)
 
 PAGE = write_reference.COMING_FROM_DSTACK.read_text()
 
@@ -48,6 +56,8 @@ def test_every_key_is_in_the_tables():
     assert set(FLEET_VALUES) | {"type"} == set(TYPES["fleet"].model_fields)
     assert set(VOLUME_VALUES) | {"type", "backend"} == set(TYPES["volume"].model_fields)
     assert set(DEV_VALUES) | set(TASK_VALUES) | {"type"} >= set(TYPES["dev-environment"].model_fields)
+    assert {*SERVICE_VALUES, *TASK_VALUES, "type", "port", "scaling"} >= set(TYPES["service"].model_fields)
+    assert {*GATEWAY_VALUES, "type", "domain"} == set(TYPES["gateway"].model_fields)
     for name, kind in TYPES.items():
         assert set(documented(f"`type: {name}`")) == set(kind.model_fields)
 
@@ -79,13 +89,36 @@ def test_a_dev_environments_own_key_works_or_is_refused_as_the_table_says(key):
     assert_as_documented("dev-environment", key, DEV_VALUES[key])
 
 
-@pytest.mark.parametrize("label", ["service", "service with groups", "gateway"])
-def test_every_other_type_is_refused_as_the_table_says(label):
-    text = OTHER_TYPES[label]
-    name = re.search(r"type: ([\w-]+)", text)[1]
-    assert set(documented(f"`type: {name}`").values()) == {"Refused"}
-    with pytest.raises(ConfigError, match=f"`{name}` is refused"):
-        apply(text)
+@pytest.mark.parametrize("key", SERVICE_VALUES)
+def test_a_services_own_key_works_or_is_warned_of_as_the_table_says(key):
+    assert_as_documented("service", key, SERVICE_VALUES[key], "port: 8000\n" + "commands: [x]" * (key != "groups"))
+
+
+@pytest.mark.parametrize("key", GATEWAY_VALUES)
+def test_a_gateways_key_works_or_is_refused_as_the_table_says(key):
+    assert_as_documented("gateway", key, GATEWAY_VALUES[key], "domain: example.com")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("port: 81:8000", "`port` with a public port is refused"),
+        ("port: 80\nmodel: {name: m, format: tgi}", "`model.format` `tgi` is refused"),
+        ("port: 80\ngateway: team/edge", "`gateway` is refused"),
+        ("port: 80\ngroups: [{replicas: 1, router: {type: smg}}]", r"`groups\[0].router` is refused"),
+        ("port: 80\ncommands: ['x ${{ groups[0].replicas[0].IP_ADDRESS }}']", "refused: replicas come and go"),
+        ("port: 80\nrouting: prefix", "f.yml:4: `routing` needs `model`"),
+        (
+            "port: 80\nrate_limits: [{rps: 1, prefix: /a/../b}]",
+            r"f.yml:4: `rate_limits\[0].prefix` must be a plain path",
+        ),
+        ("port: 80\nreplicas: 0..2000\nscaling: {metric: rps, target: 1}", "at most 1,000 replicas"),
+        ("port: 80\ngroups: [{replicas: 1, python: 3.12}]", r"`groups\[0].python` cannot be set together with `image`"),
+    ],
+)
+def test_what_a_service_cannot_have_is_refused_by_name(keys, message):
+    with pytest.raises(ConfigError, match=message):
+        apply(f"type: service\nimage: server\n{keys}")
 
 
 def test_a_refused_key_at_its_default_is_accepted():

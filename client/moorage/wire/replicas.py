@@ -58,8 +58,6 @@ def replica_spec(spec: RunSpec, group: ReplicaGroup) -> RunSpec:
     for field, _ in group.venue.ListFields():
         own.venue.ClearField(field.name)  # type: ignore[arg-type]
     own.venue.MergeFrom(group.venue)
-    if group.image and not spec.image:
-        own.python, own.nvcc = group.python, group.nvcc
     if not own.image and any(other.image for other in spec.service.groups):
         own.ClearField("registry_auth")
     return own

@@ -50,7 +50,7 @@ def inodes_in(container: str, engine: Engine) -> set[str]:
             return inodes_under(engine.client.inspect_container(container)["State"]["Pid"])
         except PermissionError:
             command = ["sh", "-c", "ls -l /proc/[0-9]*/fd"]
-            listing = engine.client.exec_start(engine.client.exec_create(container, command, privileged=True)["Id"])
+            listing = engine.client.exec_start(engine.client.exec_create(container, command)["Id"])
             return set(_SOCKET.findall(listing.decode(errors="replace")))
     return set()
 

@@ -32,7 +32,8 @@ class Claims:
 
 def sign(claims: Claims, key_id: str, key: Ed25519PrivateKey) -> str:
     """Ed25519 is deterministic, so the same claims give the same token and no token need be stored."""
-    payload: dict[str, object] = {"iss": ISSUER, "jti": claims.token_id, "aud": claims.kind, "sub": claims.subject}
+    # The subject is an audience, which is the claim that Envoy can look up in a list of members.
+    payload: dict[str, object] = {"iss": ISSUER, "jti": claims.token_id, "aud": [claims.kind, claims.subject]}
     if claims.expires:
         payload["exp"] = claims.expires
     return jwt.encode(payload, key, ALGORITHM, headers={"kid": key_id})
@@ -47,4 +48,5 @@ def verify(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Claims:
     except (jwt.InvalidTokenError, KeyError):
         raise Unauthenticated("This server did not issue that token.", reason="TOKEN_INVALID") from None
     expires = datetime.fromtimestamp(payload["exp"], UTC) if "exp" in payload else None
-    return Claims(payload["jti"], Kind(payload["aud"]), payload["sub"], expires)
+    kind, subject = payload["aud"]
+    return Claims(payload["jti"], Kind(kind), subject, expires)

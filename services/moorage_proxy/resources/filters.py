@@ -8,7 +8,7 @@ from typing import Any
 
 from envoy_data_plane.envoy.config.accesslog import v3 as when
 from envoy_data_plane.envoy.config.core import v3 as core
-from envoy_data_plane.envoy.extensions.access_loggers.filters.cel import v3 as cel
+from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.filters.http.buffer import v3 as buffer
 from envoy_data_plane.envoy.extensions.filters.http.ext_authz import v3 as ext_authz
 from envoy_data_plane.envoy.extensions.filters.http.json_to_metadata import v3 as from_json
@@ -81,12 +81,12 @@ def _chain(limits: Limits, credential: str) -> Iterator[http.HttpFilter]:
         return http.HttpFilter(name=name, typed_config=Packed.pack(config), disabled=unless_routed)
 
     def discovered(name: str) -> http.HttpFilter:
-        type_url = default_message_pool.type_to_url[guards.TYPES[name]]
-        source = core.ExtensionConfigSource(config_source=messages.from_proxy(), type_urls=[type_url])
+        type_urls = [default_message_pool.type_to_url[kind] for kind in guards.TYPES[name]]
+        source = core.ExtensionConfigSource(config_source=messages.from_proxy(), type_urls=type_urls)
         return http.HttpFilter(name=name, config_discovery=source, disabled=name == guards.RATES)
 
     yield discovered(guards.TOKENS)
-    yield discovered(guards.MEMBERS)
+    yield discovered(guards.REVOKED)
     # envoy-data-plane lacks this filter's message, whose one field is that of the buffer filter's.
     size = bytes(buffer.Buffer(max_request_bytes=min(limits.max_body_size, (1 << 32) - 1)))
     yield http.HttpFilter(name=SIZE, typed_config=Packed(type_url=_SIZE_LIMIT, value=size))
@@ -136,8 +136,12 @@ def _replies(limits: Limits) -> Iterator[http.ResponseMapper]:
         body = core.DataSource(inline_string=f"{text}\n") if text else None
         return http.ResponseMapper(filter=condition, body=body, **more)
 
-    by_policy = cel.ExpressionFilter(expression=f"response.code_details.endsWith('[{guards.REVOKED}]')")
-    revoked = when.AccessLogFilter(extension_filter=when.ExtensionFilter("revoked", Packed.pack(by_policy)))
+    # Only a token that is otherwise good leaves its id.
+    has_id = when.AccessLogFilter(
+        header_filter=when.HeaderFilter(route.HeaderMatcher(guards.TOKEN_HEADER, present_match=True))
+    )
+    is_refused = when.AccessLogFilter(or_filter=when.OrFilter(filters=[status_is(401), status_is(403)]))
+    revoked = when.AccessLogFilter(and_filter=when.AndFilter(filters=[is_refused, has_id]))
     later = [header("retry-after", RETRY_AFTER)]
     yield reply(revoked, "That token has been revoked.", status_code=401)
     yield reply(status_is(401), "This needs a valid `Authorization: Bearer TOKEN`. `moorage token` prints yours.")

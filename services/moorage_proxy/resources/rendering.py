@@ -99,10 +99,9 @@ class _Rendering:
 
     def _guards(self) -> Iterator[Resource]:
         members, projects = self._landscape.members, {front.project for front in self._fronts}
-        if not self._is_own:
-            members = members._replace(by_project=tuple(each for each in members.by_project if each[0] in projects))
-        yield guards.token_filter(members.keys)
-        yield guards.member_filter(members)
+        own = tuple(each for each in members.by_project if self._is_own or each[0] in projects)
+        yield guards.token_filter(members.keys, own)
+        yield guards.revocation_filter(members.revoked)
         limited = (each for key, site in self._sites.items() for each in routes.buckets_of(key, site.record.ingress))
         yield guards.rate_filter(tuple(limited))
 

@@ -40,6 +40,7 @@ end
 
 function envoy_on_request(handle)
   remove_console_cookie(handle:headers())
+  handle:headers():remove("x-moorage-prompt")
   local body = handle:filterContext():get("prompt") and handle:body()
   local start = body and start_of_prompt(body:getBytes(0, math.min(body:length(), SEARCHED))) or ""
   if start ~= "" then

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from envoy_data_plane.envoy.config.core import v3 as core
@@ -19,8 +18,8 @@ from moorage_chassis.envoy.messages import NEVER
 from moorage_proxy.landscape import GRPC, HTTP, PROMPTS, cluster_name
 from moorage_proxy.policy import Limits
 from moorage_proxy.resources import filters, guards
-from moorage_proxy.resources.packing import NAMESPACE
 
+PREFIX_HEADER = "x-forwarded-prefix"
 PROMPT_HEADER = "x-moorage-prompt"
 PROMPT_PATHS = ("chat/completions", "completions", "responses")
 
@@ -29,8 +28,9 @@ _DISABLED = Packed.pack(route.FilterConfig(disabled=True))
 _NO_WAIT = Packed.pack(ext_authz.ExtAuthzPerRoute(disabled=True))
 _READ_PROMPT = Packed.pack(lua.LuaPerRoute(filter_context=Struct.from_dict({"prompt": True})))
 _HAS_CONSOLE_COOKIE = route.HeaderMatcher(name="cookie", string_match=matcher.StringMatcher(contains="moorage_session"))
-PUBLIC = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.REMOVED)), guards.MEMBERS: _DISABLED}
-GUARDED = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.REQUIRED))}
+PUBLIC = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.ANYBODY))}
+# Envoy refuses every request whose requirement it does not know.
+CLOSED = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name="nobody"))}
 
 
 class Destination(NamedTuple):
@@ -69,7 +69,9 @@ def service_routes(to: Destination, base: str) -> Iterator[route.Route]:
         own.match = route.RouteMatch(prefix=outer + rest, **conditions)
         if stripped:
             own.route.prefix_rewrite = f"/{rest}"
-            own.request_headers_to_add.append(filters.header("x-forwarded-prefix", stripped))
+            own.request_headers_to_add.append(filters.header(PREFIX_HEADER, stripped))
+        else:
+            own.request_headers_to_remove.append(PREFIX_HEADER)
         return own
 
     yield from _double_slashes(ingress, outer)
@@ -98,11 +100,11 @@ def model_routes(project: str, models: Sequence[Destination], base: str, limits:
         # Not a direct response, which could not raise the limit of the buffer.
         route=route.RouteAction(cluster="no such model", cluster_not_found_response_code=not_found, timeout=NEVER),
         request_body_buffer_limit=limits.max_body_size,
-        metadata=_of_project(project),
         # Which filters a request has is settled by its first route.
         typed_per_filter_config={
             **dict.fromkeys((filters.MODEL, guards.RATES, filters.SCRIPT), _ENABLED),
             filters.WAIT: _NO_WAIT,
+            **_members_only(project),
         },
     )
 
@@ -131,10 +133,10 @@ def _forwarding(to: Destination, kind: str, outer: str, inner: str, *, is_public
     action = route.RouteAction(
         cluster=cluster_name(to.id, kind), timeout=NEVER, rate_limits=list(_rate_limits(to, outer, inner))
     )
-    own = route.Route(route=action, typed_per_filter_config=dict(PUBLIC) if is_public else {})
+    own = route.Route(route=action, typed_per_filter_config=dict(PUBLIC) if is_public else _members_only(to.project))
     own.typed_per_filter_config[filters.SCRIPT] = _READ_PROMPT if kind == PROMPTS else _ENABLED
     if not is_public:
-        own.metadata, own.request_headers_to_remove = _of_project(to.project), ["authorization", guards.TOKEN_HEADER]
+        own.request_headers_to_remove = ["authorization", guards.TOKEN_HEADER]
     if action.rate_limits:
         own.typed_per_filter_config[guards.RATES] = _ENABLED
     if kind == PROMPTS:
@@ -191,11 +193,10 @@ def _inner_prefix(ingress: Ingress) -> str:
 def _listing(project: str, path: str, names: Sequence[str]) -> route.Route:
     models = [{"id": name, "object": "model", "created": 0, "owned_by": project} for name in names]
     own = answer(route.RouteMatch(path=path), 200, json.dumps({"object": "list", "data": models}))
-    own.metadata, own.typed_per_filter_config = _of_project(project), {}
+    own.typed_per_filter_config = _members_only(project)
     own.response_headers_to_add = [filters.header("content-type", "application/json")]
     return own
 
 
-@cache
-def _of_project(project: str) -> core.Metadata:
-    return core.Metadata(filter_metadata={NAMESPACE: Struct.from_dict({"project": project})})
+def _members_only(project: str) -> dict[str, Packed]:
+    return {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.members_of(project)))}

@@ -15,7 +15,7 @@ from moorage.api.proxy.envoy.discovery_pb2 import VirtualHosts
 from moorage_proxy import landscape
 from moorage_proxy.policy import Limits
 from moorage_proxy.relay import UNREACHED_HEADER
-from moorage_proxy.resources import filters, guards, routes
+from moorage_proxy.resources import filters, routes
 from moorage_proxy.resources.packing import cached, cached_few, resource
 from moorage_proxy.resources.routes import Destination
 from moorage_proxy.steering.snapshot import Kind, Resource
@@ -87,15 +87,13 @@ def _under(prefix: str, own: Iterable[route.Route]) -> bytes:
 
 @cache
 def _table_head(name: str) -> bytes:
-    """A route needs a token unless it says otherwise."""
+    """A route that does not say whom it admits admits nobody."""
     added = {"x-real-ip": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%", "x-forwarded-host": "%REQ(:authority)%"}
     return bytes(
         route.RouteConfiguration(
             name=name,
-            typed_per_filter_config=routes.GUARDED,
+            typed_per_filter_config=routes.CLOSED,
             request_headers_to_add=[filters.header(*each) for each in added.items()],
-            internal_only_headers=["x-forwarded-prefix", routes.PROMPT_HEADER, guards.USER_HEADER, guards.TOKEN_HEADER],
-            request_headers_to_remove=["x-envoy-external-address"],
             ignore_port_in_host_matching=True,
             max_direct_response_body_size_bytes=MAX_LISTING,
         )
