@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
 from moorage.api.accounts.v1.accounts_pb2_grpc import AccountServiceStub
@@ -64,12 +64,13 @@ def test_revocations_hold_past_what_one_pattern_takes(plain):
 def test_a_user_who_is_no_member_any_more_is_refused(plain):
     web = Served(plain.up(), model="m", probes=[]).apply().ready()
     plain.kill("server")
-    with closing(sqlite3.connect(plain.home / "db/accounts.db")) as db, db:  # no call does this yet
+    with closing(sqlite3.connect(plain.home / "db/accounts.db")) as db, db:  # the API has no call for this
         db.executescript("delete from members; update users set admin = 0")
     token = plain.token
-    with plain.background(plain.program, "serve", "accounts"), plain.background(plain.program, "serve", "jobs"):
-        with plain.background(plain.program, "serve", "proxy"):
-            until(lambda: web.ask(token=token).status == 403, "the refusal")
+    with ExitStack() as stack:
+        for name in ("accounts", "jobs", "proxy"):
+            stack.enter_context(plain.background(plain.program, "serve", name))
+        until(lambda: web.ask(token=token).status == 403, "the refusal")
     assert ask(web.port, "/proxy/models/main/models", token=token).status == 403
 
 

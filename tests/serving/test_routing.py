@@ -98,7 +98,8 @@ def test_a_body_of_64_mib_arrives_and_a_larger_one_is_refused_however_it_is_sent
     assert web.ask(body=bytes(64 * MIB)).seen["size"] == 64 * MIB
     for framing in (f"Content-Length: {64 * MIB + 1}", "Transfer-Encoding: chunked"):
         with socket.create_connection(("127.0.0.1", web.port)) as link:
-            head = f"POST {web.path}/ HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {web.moorage.token}\r\n{framing}\r\n\r\n"
+            lines = f"POST {web.path}/ HTTP/1.1", "Host: x", f"Authorization: Bearer {web.moorage.token}", framing
+            head = "\r\n".join(lines) + "\r\n\r\n"
             chunk = b"%x\r\n%s" % (64 * MIB + 1, bytes(64 * MIB + 1)) if "chunked" in framing else b""
             link.sendall(head.encode() + chunk)
             assert link.recv(4096).startswith(b"HTTP/1.1 413")

@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         seen = {"path": self.path, "size": len(body), "headers": {k.lower(): v for k, v in self.headers.items()}}
         return self.reply({**WHO, **seen}, int(query.get("status", 200)))
 
-    do_GET = do_POST = answer
+    do_GET = do_POST = answer  # noqa: N815 - http.server's names
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":
