@@ -125,7 +125,7 @@ class _Planner:
             self._order(waiter, shape, groups)
             fits_ever = True
         if fits_ever:
-            for host_id in _awaited(groups):
+            for host_id in () if shape.lets_others_pass else _awaited(groups):
                 self._room.pop(host_id, None)
             return False
         why = verdicts.refusal(shape, self._hosts, waiter.rent_problem if rents else "", rents=rents)

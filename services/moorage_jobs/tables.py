@@ -119,7 +119,7 @@ class Version(Base):
     user_id: Mapped[str]
     user_name: Mapped[str]
     admin: Mapped[bool]
-    got_ready: Mapped[bool | None]  # none until it has had a replica
+    never_ready: Mapped[bool] = mapped_column(default=False)  # one of its groups has tried, in vain so far
 
 
 class Replica(Base):

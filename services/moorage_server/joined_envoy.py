@@ -8,10 +8,9 @@ import ssl
 import sys
 from typing import NoReturn
 
-from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
-from moorage.api.proxy.v1.gateways_pb2 import EnvoyTicket
+from moorage.api.proxy.v1.gateways_pb2 import CheckEnvoyRequest, EnvoyTicket
 from moorage.api.proxy.v1.gateways_pb2_grpc import GatewayServiceStub
 from moorage.errors import InvalidArgument
 from moorage.home import home, write_private
@@ -49,6 +48,6 @@ def _try_out(profile: Profile) -> None:
     """Envoy would try for ever without a word."""
     connection = Connection(profile, lambda _: None)
     try:
-        connection.call(lambda: GatewayServiceStub(connection.channel).CheckEnvoy(Empty()))
+        connection.call(lambda: GatewayServiceStub(connection.channel).CheckEnvoy(CheckEnvoyRequest()))
     finally:
         connection.close()

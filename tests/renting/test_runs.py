@@ -1,7 +1,10 @@
 """Runs that rent their machines."""
 
+import json
+
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus
 from tests.support.installation import attempt_of
+from tests.support.serving import Served
 from tests.support.waiting import until
 
 BUSYBOX = "test/busybox:1"
@@ -128,3 +131,11 @@ def test_silence_is_an_interruption_only_when_the_provider_says_so(aws):
     reasons = [AttemptReason.Enum.Name(attempt_of(aws.wait(run)).termination_reason) for run in runs]
     assert reasons == ["interrupted_by_no_capacity", "instance_unreachable", "instance_unreachable"]
     assert not aws.settle()
+
+
+def test_a_service_rents_for_each_replica_rolls_and_gives_all_back(aws):
+    web = Served(aws, replicas=2, idle_duration=0).apply().ready()
+    assert len(aws.cloud.vms) == 2
+    assert {json.loads(each)["mark"] for each in web.apply(env=["MARK=b"]).ready().fetch(count=4)} == {"b"}
+    aws.cli("stop", "-y", web.name)
+    until(lambda: {vm.state for vm in aws.cloud.vms} == {"terminated"}, "the end of every machine")

@@ -42,6 +42,7 @@ def test_a_gateway_serves_each_service_and_the_models_under_its_domain(serve, mo
     assert ask(moorage.http_port, host=f"{plain.name}.apps.test", token=token).status == 200
     assert ask(moorage.http_port, host=f"{apart.name}.apps.test", token=token).status == 404
     assert ask(moorage.http_port, f"{apart.path}/", token=token).status == 404
+    assert ask(web.port, f"{apart.path}/", host=f"{plain.name}.apps.test", token=token).seen["path"] == "/"
     models = {"host": "gateway.apps.test", "tls": trust, "token": token}
     assert ask(moorage.https_port, "/v1/completions", body='{"model": "m"}', **models).seen["path"] == "/v1/completions"
     assert "PRIVATE" not in moorage.cli("gateway", "get", "edge", "--json").out

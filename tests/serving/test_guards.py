@@ -96,7 +96,7 @@ def test_the_longest_prefix_limits_each_caller_through_every_address(serve, moor
     for headers in ({"X-Key": "a"}, {"X-Key": "b"}, {}):
         assert statuses(web, 3, "/api/x", headers=headers) == {200: 2, 429: 1}
     assert web.ask("/%61pi/x").status == 429
-    assert web.ask("//api/x", source="127.0.0.3").status == 400
+    assert [web.ask(path, source="127.0.0.3").status for path in ("//api/x", "/api%2Fx")] == [400, 400]
     other = accounts(moorage).CreateToken(CreateTokenRequest(name="other")).value
     assert statuses(web, 2, "/api/me") == statuses(web, 2, "/api/me", token=other) == {200: 1, 429: 1}
 

@@ -97,6 +97,13 @@ def test_replicas_without_capacity_wait_with_a_reason_while_the_others_serve(moo
     assert (web.run.status, web.phases) == (RunStatus.terminated, {})
 
 
+def test_a_replica_that_its_sibling_leaves_no_room_for_holds_up_no_other_run(moorage):
+    (host,) = moorage.client.instances()
+    web = Served(moorage, replicas=2, resources={"memory": f"{host.hardware.memory * 0.7}.."}).apply()
+    until(lambda: web.phases == {0: "serving", 1: "queued"})
+    assert moorage.finish("true")[0].status == RunStatus.done
+
+
 def test_it_scales_up_on_concurrency(serve, tmp_path):
     scaling = {"metric": "concurrency", "target": 0.2, "window": 30, "scale_up_delay": 0}
     web = serve(replicas="1..3", scaling=scaling)

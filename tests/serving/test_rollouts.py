@@ -130,6 +130,17 @@ def test_a_version_that_never_gets_ready_leaves_the_old_one_serving_and_rollback
     assert "earlier versions 1 to 5" in moorage.cli("rollback", "-y", "--to", 9, web.name, code=1).err
 
 
+def test_one_broken_group_stalls_its_version_and_rollback_skips_that_and_its_heirs(serve, moorage):
+    def groups(second):
+        return [{"replicas": 1, "commands": [command]} for command in (f"exec python {APP.name}", second)]
+
+    web = serve(commands=None, groups=groups(f"exec python {APP.name}"))
+    web.apply(groups=groups("exit 1"))
+    assert "Version 2 does not get ready" in moorage.cli("wait", "--ready", web.name, code=1).err
+    web.apply(auth=False).apply(groups=groups("exit 2"))
+    assert "returned to version 1" in moorage.cli("rollback", "-y", web.name).err
+
+
 def test_without_room_to_surge_it_waits_until_max_unavailable_lets_it_replace_in_place(serve):
     web = serve(replicas=4)
     with Load(web) as load:

@@ -1,7 +1,13 @@
+import itertools
+import os
 import socket
 import time
 
 PATIENCE = 60
+
+# Some ports are opened long after they were chosen, so each worker has a range of its own and goes round it.
+_first = 20_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw3")[2:]) % 4 * 3_000
+_ports = itertools.islice(itertools.cycle(range(_first, _first + 3_000, 2)), os.getpid() % 1_500, None)
 
 
 def until(condition, what="the condition"):
@@ -16,7 +22,7 @@ def until(condition, what="the condition"):
 def free_port():
     """One below the kernel's range for outgoing connections, so that none takes it first. The next is free too."""
     while True:
-        port = 20_000 + time.perf_counter_ns() % 6_000 * 2
+        port = next(_ports)
         try:
             for each in (port, port + 1):
                 socket.create_server(("127.0.0.1", each)).close()

@@ -25,20 +25,31 @@ NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 def test_scale_in_takes_outdated_then_starting_then_unregistered_then_the_newest_serving():
     phases = (Phase.serving, Phase.serving, Phase.ready, Phase.unready, Phase.starting, Phase.queued)
-    members = [Member(number, phase, True) for number, phase in enumerate(phases)]
+    members = [Member(number, phase, True, phase >= Phase.ready) for number, phase in enumerate(phases)]
     assert next_steps(members, 1).retire == [5, 4, 3, 2, 1]
-    assert next_steps([*members[:2], Member(9, Phase.serving, False)], 2) == (0, [9])
+    assert next_steps([*members[:2], Member(9, Phase.serving, False, True)], 2) == (0, [9])
+
+
+def test_an_old_replica_that_has_worked_stays_until_its_successor_serves_or_needs_its_room():
+    for phase in (Phase.unready, Phase.ready):
+        assert next_steps([Member(0, phase, False, True)], 1) == (1, [])
+    assert next_steps([Member(0, Phase.unready, False, False)], 1) == (1, [0])
+    sick = Member(0, Phase.unready, False, True)
+    assert next_steps([sick, Member(1, Phase.serving, True, True)], 1) == (0, [0])
+    assert next_steps([sick, Member(1, Phase.queued, True, False)], 1, has_no_room=True) == (0, [0])
 
 
 @given(st.integers(1, 6), st.integers(0, 2), st.randoms(use_true_random=False))
 def test_a_rollout_ends_and_keeps_within_its_surge_and_what_may_be_unavailable(desired, unavailable, chance):
-    members = {number: Member(number, Phase.serving, False) for number in range(desired)}
+    members = {number: Member(number, Phase.serving, False, True) for number in range(desired)}
     room = desired + (not unavailable)
     for turn in range(desired, 2000):
         is_stuck = len(members) > room and any(each.phase == Phase.queued for each in members.values())
-        steps = next_steps(list(members.values()), desired, unavailable * is_stuck)
+        steps = next_steps(list(members.values()), desired, unavailable, has_no_room=is_stuck)
         members |= {number: members[number]._replace(phase=Phase.draining) for number in steps.retire}
-        members |= {turn * 10 + each: Member(turn * 10 + each, Phase.queued, True) for each in range(steps.start)}
+        members |= {
+            turn * 10 + each: Member(turn * 10 + each, Phase.queued, True, False) for each in range(steps.start)
+        }
         serving = [each for each in members.values() if each.phase == Phase.serving]
         assert len(serving) >= desired - unavailable
         assert len(members) <= desired + 1 or not any(not each.is_current for each in serving)

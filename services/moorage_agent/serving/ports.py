@@ -18,7 +18,7 @@ OFFERED = range(11_000, 20_000)
 POLL = 0.25
 TAIL = 16 << 10
 
-_COMPLAINT = re.compile(rb"in use|EADDRINUSE|\bbind", re.IGNORECASE)
+_COMPLAINT = re.compile(rb"in use|EADDRINUSE|(not|failed to|unable to|n't) bind", re.IGNORECASE)
 
 
 class Ports:

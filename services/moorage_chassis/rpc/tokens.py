@@ -45,8 +45,8 @@ def verify(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Claims:
         key = keys[jwt.get_unverified_header(token)["kid"]]
         audience = [Kind.USER, Kind.AGENT]
         payload = jwt.decode(token, key, [ALGORITHM], issuer=ISSUER, audience=audience, options={"verify_exp": False})
-    except (jwt.InvalidTokenError, KeyError):
+        kind, subject = payload["aud"]
+    except (jwt.InvalidTokenError, KeyError, ValueError):
         raise Unauthenticated("This server did not issue that token.", reason="TOKEN_INVALID") from None
     expires = datetime.fromtimestamp(payload["exp"], UTC) if "exp" in payload else None
-    kind, subject = payload["aud"]
     return Claims(payload["jti"], Kind(kind), subject, expires)

@@ -90,7 +90,7 @@ class Keeper:
             group.fixed_port = True
         self._service.has_served |= replica.was_ready
         if group and replica.was_ready:
-            versions.current(self._tx.session, self._service).got_ready = True
+            group.proven = True
         if phase == ReplicaPhase.ended:
             replicas.note_end(self._tx, replica)
             if not (replica.farewell or self._run.reason or replica.run.reason in _USERS_STOPS):
@@ -112,7 +112,9 @@ class Keeper:
         if culprit is None:
             message += ", where a service should go on"
         reason = culprit.reason if culprit else AttemptReason.container_exited_with_error
-        if reason == AttemptReason.max_duration_exceeded:  # to replace it would defeat the limit
+        if reason == AttemptReason.max_duration_exceeded and self._group_of(
+            replica
+        ):  # to replace it would defeat the limit
             self._begin_ending(RunReason.job_failed, message)
         elif reason != AttemptReason.ports_binding_failed:
             self._after_failure(replica, reason, message)
@@ -173,14 +175,20 @@ class Keeper:
         known = (each for each in self._live() if each.was_ready and phase_of(each) <= ReplicaPhase.draining)
         del self._record.replicas[:]
         self._record.replicas.extend(map(replicas.record_of, known))
+        doubtful = (not group.proven and (group.desired or group.failures) for group in self._record.groups)
+        versions.current(self._tx.session, self._service).never_ready = any(doubtful)
         status, message = standing.headline(self._service.version, self._record, self._live())
         if (status, message) != (self._run.status, self._service.headline):
             self._service.headline = message
             SERVICES.move(self._tx, self._run, status, message)
 
     def _deploy_group(self, group: GroupState, own: list[Replica]) -> None:
-        members = [rollout.Member(each.number, phase_of(each), self._group_of(each) is group) for each in own]
-        steps = rollout.next_steps(members, group.desired, self._unavailable(group, own))
+        members = [
+            rollout.Member(each.number, phase_of(each), self._group_of(each) is group, each.was_ready) for each in own
+        ]
+        steps = rollout.next_steps(
+            members, group.desired, self._run.spec.service.max_unavailable, has_no_room=self._has_no_room(group, own)
+        )
         for replica, member in zip(own, members, strict=True):
             if replica.number in steps.retire:
                 why = "Scaled down" if member.is_current else f"Replaced by version {self._service.version}"
@@ -190,20 +198,20 @@ class Keeper:
             group.problem = ""
         if steps.start and self._is_past(as_datetime(group.resume_time)):
             self._start(group, steps.start)
-            if self._run.spec.service.max_unavailable:
+            if not all(each.is_current for each in members):
                 self._deadlines.append(self._tx.now + ROOM_PATIENCE)
 
-    def _unavailable(self, group: GroupState, own: list[Replica]) -> int:
+    def _has_no_room(self, group: GroupState, own: list[Replica]) -> bool:
         """Nothing is given up for a successor that no host could hold even then."""
-        allowed = self._run.spec.service.max_unavailable
         waiting = [each for each in own if self._group_of(each) is group and phase_of(each) == ReplicaPhase.queued]
-        if not (allowed and waiting and any(self._group_of(each) is None for each in own)):
-            return 0
+        outdated = [each for each in own if self._group_of(each) is None]
+        if not (waiting and any(self._run.spec.service.max_unavailable or not each.health.ready for each in outdated)):
+            return False
         self._deadlines.append(self._tx.now + ROOM_PATIENCE)
         shape = self._means.shelf.resolve(waiting[0].attempt.shape)
         del shape.port_holders[:]
         is_stuck = self._is_past(waiting[0].run.submitted_at + ROOM_PATIENCE)
-        return allowed if is_stuck and verdicts.can_ever_fit(shape, self._means.hosts) else 0
+        return is_stuck and verdicts.can_ever_fit(shape, self._means.hosts)
 
     def _start(self, group: GroupState, count: int) -> None:
         vault, version = self._means.vault, versions.current(self._tx.session, self._service)
@@ -211,7 +219,6 @@ class Keeper:
         spec = replica_spec(whole, next(each for each in replica_groups(whole) if each.name == group.name))
         is_first = not (self._service.has_served or self._service.replicas_started > len(self._live()))
         patience = retry.patience(whole) if is_first else replicas.FOREVER
-        version.got_ready = bool(version.got_ready)
         for _ in range(count):
             self._replicas.append(
                 replicas.start(
@@ -221,6 +228,7 @@ class Keeper:
                     version,
                     group,
                     spec,
+                    has_siblings=bool(self._live()),
                     patience=patience,
                     log_quota=self._means.log_quota,
                 )

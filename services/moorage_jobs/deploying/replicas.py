@@ -45,6 +45,7 @@ def start(
     group: GroupState,
     spec: RunSpec,
     *,
+    has_siblings: bool,
     patience: timedelta,
     log_quota: int,
 ) -> Replica:
@@ -52,6 +53,7 @@ def start(
     owner = Caller(Kind.USER, version.user_id, version.user_name, version.admin)
     run = submission.new_run(tx, vault, owner, service.run.project, spec, parent=service.run)
     shape = specs.shape_of(spec, run.project, owner.name, admin=owner.admin)
+    shape.lets_others_pass = has_siblings
     if group.fixed_port:
         shape.port = spec.service.port
     run.replica_num = service.replicas_started

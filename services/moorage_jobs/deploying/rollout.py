@@ -12,6 +12,7 @@ class Member(NamedTuple):
     number: int
     phase: ReplicaPhase.Enum.ValueType
     is_current: bool
+    was_ready: bool
 
 
 class Steps(NamedTuple):
@@ -20,8 +21,10 @@ class Steps(NamedTuple):
     """By number."""
 
 
-def next_steps(members: Sequence[Member], desired: int, unavailable: int = 0) -> Steps:
-    """`unavailable` is how far below `desired` the serving replicas may fall, for a successor that finds no room."""
+def next_steps(
+    members: Sequence[Member], desired: int, max_unavailable: int = 0, *, has_no_room: bool = False
+) -> Steps:
+    """An outdated replica that has ever been ready stays until a successor serves, or has no room without it."""
     # Those that are least missed go first: outdated, then the least far along, then the newest.
     staying = sorted(
         (each for each in members if each.phase < ReplicaPhase.draining),
@@ -30,13 +33,14 @@ def next_steps(members: Sequence[Member], desired: int, unavailable: int = 0) ->
     outdated = [each for each in staying if not each.is_current]
     current = [each for each in staying if each.is_current]
     surplus = max(0, len(current) - desired)
-    retired = [*(each for each in outdated if each.phase != ReplicaPhase.serving), *current[:surplus]]
+    retired = [*(each for each in outdated if not each.was_ready), *current[:surplus]]
     outdated, current = [each for each in outdated if each not in retired], current[surplus:]
 
     leaving = len(members) - len(staying)
     spare = len(outdated) + sum(each.phase == ReplicaPhase.serving for each in current) - desired
-    if spare <= 0 < spare + unavailable and not (leaving or retired):  # one at a time, since its room may be enough
-        spare = 1
+    is_dispensable = spare + max_unavailable > 0 or (outdated and outdated[0].phase == ReplicaPhase.unready)
+    if has_no_room and is_dispensable and not (leaving or retired):  # one at a time, since its room may be enough
+        spare = max(spare, 1)
     retired += outdated[: max(0, spare)]
 
     start = desired - len(current)

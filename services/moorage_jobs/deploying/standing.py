@@ -30,7 +30,7 @@ def headline(version: int, record: ServiceRecord, live: Sequence[Replica]) -> tu
     if not desired:
         wakes = any(group.replicas.max for group in record.groups)
         return status, "Scaled to zero" + (". The next request starts a replica" if wakes else ", as `replicas` says")
-    if old and problem and not new:
+    if old and _is_stalled(record):
         return status, f"Version {version} does not get ready, so version {max(old)} goes on serving{problem}"
     if old:
         progress = f"{new} of {count_of(desired, 'replica')} new"
@@ -59,13 +59,17 @@ def describe(view: pb.Run, service: Service, replicas: Sequence[Replica], doing:
     live = [each for each in deployment.replicas if each.phase != ReplicaPhase.ended]
     serving = sum((each.phase, each.version) == (ReplicaPhase.serving, service.version) for each in live)
     deployment.settled = serving == len(live) == deployment.desired
-    deployment.stalled = not serving and any(group.problem for group in groups) and service.version > 1
+    deployment.stalled = service.version > 1 and _is_stalled(service.record)
     if coming := [each for each in live if each.phase < ReplicaPhase.serving]:
         nearest = max(coming, key=lambda each: each.phase)
         view.status_message += f". Replica {nearest.number}: {nearest.message}"
         is_rolling = any(each.version != service.version and each.phase == ReplicaPhase.serving for each in live)
         if is_rolling and nearest.phase == ReplicaPhase.queued and not view.spec.service.max_unavailable:
             view.status_message += ". With `max_unavailable: 1` it would take an old replica's place"
+
+
+def _is_stalled(record: ServiceRecord) -> bool:
+    return any(group.problem and not group.proven for group in record.groups)
 
 
 def _message(replica: Replica, doing: Callable[[Replica], str]) -> str:

@@ -54,7 +54,7 @@ def roll_back(tx: Transaction, vault: Vault, caller: Caller, service: Service, n
     earlier, name = tx.session.scalars(query.order_by(Version.number.desc())).all(), service.run.name
     if not earlier:
         raise FailedPrecondition(f"`{name}` has no earlier version.")
-    fitting = (each for each in earlier if (each.number == number if number else each.got_ready is not False))
+    fitting = (each for each in earlier if (each.number == number if number else not each.never_ready))
     if (chosen := next(fitting, None if number else earlier[0])) is None:
         raise NotFound(f"`{name}` has the earlier versions {earlier[-1].number} to {earlier[0].number}, and no other.")
     _add(tx, vault, caller, service, spec_of(chosen, vault))

@@ -124,7 +124,7 @@ def upgrade() -> None:
         sa.Column("user_id", sa.String(), nullable=False),
         sa.Column("user_name", sa.String(), nullable=False),
         sa.Column("admin", sa.Boolean(), nullable=False),
-        sa.Column("got_ready", sa.Boolean(), nullable=True),
+        sa.Column("never_ready", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_versions_run_id")),
         sa.PrimaryKeyConstraint("run_id", "number", name=op.f("pk_versions")),
     )

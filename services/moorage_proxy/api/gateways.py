@@ -74,7 +74,7 @@ class GatewayApi:
         await self._change(request, caller, lambda tx: store.evict(tx, request.project, request.name, request.id))
         return await self.get_gateway(pb.GetGatewayRequest(project=request.project, name=request.name), caller)
 
-    async def check_envoy(self, request: Empty, caller: Caller) -> Empty:
+    async def check_envoy(self, request: pb.CheckEnvoyRequest, caller: Caller) -> Empty:
         if not (await self._surveyor.current()).knows(caller.id):
             raise Unauthenticated("That token has been evicted. `moorage gateway invite` makes another.")
         return Empty()

@@ -37,7 +37,7 @@ def checked(chain: str, private_key: str, domain: str, now: datetime) -> Keys:
         _refuse("private_key", "must be RSA with 2,048 bits or more, or ECDSA on P-256, P-384 or P-521")
     if key.public_key() != leaf.public_key():
         _refuse("private_key", "is not the key of the chain's first certificate")
-    if not any(name.lower().partition(".")[2] == domain for name in names):
+    if f"*.{domain}" not in map(str.lower, names):
         _refuse("chain", f"is for {', '.join(names[:5]) or 'no DNS name'}, and must be for `*.{domain}`")
     if leaf.not_valid_after_utc <= now:
         _refuse("chain", f"expired on {leaf.not_valid_after_utc:%Y-%m-%d}")

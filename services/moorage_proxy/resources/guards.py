@@ -99,7 +99,7 @@ def members_of(project: str) -> str:
 def revocation_filter(revoked: tuple[str, ...]) -> Resource:
     """Envoy's fault filter costs half of what its RBAC filter does, but takes only one pattern."""
     parts = [revoked[at : at + IDS_IN_A_PATTERN] for at in range(0, len(revoked) or 1, IDS_IN_A_PATTERN)]
-    patterns = [matcher.RegexMatcher(regex="|".join(map(re.escape, part or ["none"]))) for part in parts]
+    patterns = [matcher.RegexMatcher(regex=_any_of(part) if part else "none") for part in parts]
     matches = [
         route.HeaderMatcher(TOKEN_HEADER, string_match=matcher.StringMatcher(safe_regex=each)) for each in patterns
     ]
@@ -138,6 +138,11 @@ def _descriptors(bucket: Bucket) -> bytes:
     shapes = [[limit, anybody], [limit]] if bucket.by_header else [[limit, anybody]]
     descriptors = [ratelimit.LocalRateLimitDescriptor(entries=entries, token_bucket=size) for entries in shapes]
     return bytes(local_ratelimit.LocalRateLimit(descriptors=descriptors))
+
+
+def _any_of(ids: tuple[str, ...]) -> str:
+    """Anywhere, since two tokens in one request leave two ids."""
+    return f".*(?:{'|'.join(map(re.escape, ids))}).*"
 
 
 def _filter(name: str, config: Any) -> Resource:

@@ -109,18 +109,18 @@ class _Rendering:
         return tuple(self._destinations[site.record.id] for site in models_of(sites).values())
 
     def _paths(self) -> Iterator[Resource]:
+        """No gateway's names are here: one might be the server's own, and would take every project's requests."""
         if not self._is_own:
             return
-        viewer, hosts = self._viewer, {}
+        viewer, hosts = self._viewer, []
         pieces = list(map(tables.service_at_path, self._destinations.values()))
         projects = {name: list(own) for name, own in groupby(self._sites.values(), lambda site: site.record.project)}
         for project, _ in self._landscape.members.by_project:
             pieces.append(tables.models_at_path(project, self._models(projects.get(project, [])), viewer.limits))
         for key, site in self._sites.items():
-            names = [local_hostname(site.record.project, site.record.name), site.hostname * (not site.has_https)]
-            for hostname in filter(None, names):
-                hosts[hostname] = tables.host(hostname, tables.service_at_root(self._destinations[key]))
-        yield tables.table(PATHS, [tables.host("*", *pieces), *hosts.values()])
+            hostname = local_hostname(site.record.project, site.record.name)
+            hosts.append(tables.host(hostname, tables.service_at_root(self._destinations[key])))
+        yield tables.table(PATHS, [tables.host("*", *pieces), *hosts])
         yield listeners.paths(viewer.listening, viewer.limits, viewer.credential)
 
     def _domains(self) -> Iterator[Resource]:

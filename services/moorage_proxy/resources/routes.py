@@ -74,7 +74,7 @@ def service_routes(to: Destination, base: str) -> Iterator[route.Route]:
             own.request_headers_to_remove.append(PREFIX_HEADER)
         return own
 
-    yield from _double_slashes(ingress, outer)
+    yield from _odd_slashes(ingress, outer)
     grpc = forward(GRPC, grpc=route.RouteMatchGrpcRouteMatchOptions())
     grpc.typed_per_filter_config[filters.SIZE] = _DISABLED  # a stream has no size
     yield grpc
@@ -117,7 +117,7 @@ def answer(match: route.RouteMatch, status: int, body: str) -> route.Route:
 def _to_model(to: Destination, outer: str) -> Iterator[route.Route]:
     ingress = to.ingress
     inner, is_named = _inner_prefix(ingress), [guards.metadata_is(filters.MODEL, ingress.model.name)]
-    yield from _double_slashes(ingress, outer, dynamic_metadata=is_named)
+    yield from _odd_slashes(ingress, outer, dynamic_metadata=is_named)
     for kind, rest in (*((PROMPTS, path) for path in PROMPT_PATHS if ingress.prefix_routing), (HTTP, "")):
         own = _forwarding(to, kind, outer, inner, is_public=False)
         assert own.route is not None
@@ -168,12 +168,12 @@ def _rate_limits(to: Destination, outer: str, inner: str) -> Iterator[route.Rate
         yield route.RateLimit(actions=[route.RateLimitAction(header_value_match=match), caller])
 
 
-def _double_slashes(ingress: Ingress, outer: str, **conditions: Any) -> Iterator[route.Route]:
-    """Many servers read `//login` as `/login`, which would pass that prefix's limit."""
+def _odd_slashes(ingress: Ingress, outer: str, **conditions: Any) -> Iterator[route.Route]:
+    """Many servers read `//` and `%2F` as `/`, which would get a path past its prefix's limit."""
     if any(len(limit.prefix) > 1 for limit in ingress.rate_limits):
-        doubled = _path_has(safe_regex=matcher.RegexMatcher(regex="[^?]*//.*"))
+        doubled = _path_has(safe_regex=matcher.RegexMatcher(regex="[^?]*(//|%2[fF]).*"))
         match = route.RouteMatch(prefix=outer, headers=[doubled], **conditions)
-        refusal = answer(match, 400, "A service with `rate_limits` by prefix takes no `//` in paths.\n")
+        refusal = answer(match, 400, "A service with `rate_limits` by prefix takes neither `//` nor `%2F` in paths.\n")
         refusal.typed_per_filter_config[filters.WAIT] = _NO_WAIT
         yield refusal
 
