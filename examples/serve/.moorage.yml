@@ -5,7 +5,7 @@ files:
   - index.html
 commands:
   - python -m http.server $PORT --bind 127.0.0.1
-replicas: 0..3
+replicas: 1..3
 scaling:
   metric: rps
   target: 10

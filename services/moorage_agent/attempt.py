@@ -158,8 +158,9 @@ class Attempt:
         if launch.ssh_seed:
             await doors.await_node_port(launch.placement.internal_ip)
         offered_port = 0
-        if launch.spec.HasField("service") and "PORT" not in launch.spec.env:
-            launch.spec.env["PORT"] = str(offered_port := self._host.ports.offer(self._id))
+        if launch.spec.HasField("service"):
+            own = launch.spec.env.setdefault("PORT", str(self._host.ports.offer(self._id)))
+            offered_port = int(own) if own.isdecimal() and len(own) < 6 else 0
         if self._probing.done() and self._probing.result().fixed_port:
             await self._host.ports.await_fixed(launch.spec.service.port, self._id, say)
         if launch.deliveries:

@@ -3,8 +3,10 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+
+import grpc
 
 from moorage.api.proxy.v1.agent_pb2 import AnswerDialRequest, Dial
 from moorage.api.proxy.v1.tunnels_pb2 import Frame, Target
@@ -62,7 +64,8 @@ class Switchboard:
 
 
 async def _frames_of(answers: AsyncIterator[AnswerDialRequest]) -> AsyncIterator[Frame]:
-    async for answer in answers:
-        if answer.problem:
-            raise FailedPrecondition(answer.problem, reason="TUNNEL_FAILED")
-        yield answer.frame
+    with suppress(grpc.aio.UsageError):  # the host's call is over, as it is once the caller has hung up
+        async for answer in answers:
+            if answer.problem:
+                raise FailedPrecondition(answer.problem, reason="TUNNEL_FAILED")
+            yield answer.frame

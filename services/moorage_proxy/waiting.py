@@ -11,7 +11,7 @@ from moorage_proxy.stats import Stats
 from moorage_proxy.steering.envoys import Envoys
 from moorage_proxy.steering.surveyor import Surveyor
 
-GONE = "The service has been stopped."
+GONE = "The service has ended. `moorage why` says why."
 
 
 class WaitingRoom:

@@ -1,22 +1,27 @@
-"""Turns this process into an Envoy that serves a gateway of another machine's server."""
+"""Runs an Envoy that serves a gateway of another machine's server, until it is evicted."""
 
 import base64
 import hashlib
 import json
 import os
 import ssl
+import subprocess
 import sys
+from contextlib import closing, suppress
 from typing import NoReturn
 
 from google.protobuf.message import DecodeError
 
 from moorage.api.proxy.v1.gateways_pb2 import CheckEnvoyRequest, EnvoyTicket
 from moorage.api.proxy.v1.gateways_pb2_grpc import GatewayServiceStub
-from moorage.errors import InvalidArgument
+from moorage.cli.output import say
+from moorage.errors import InvalidArgument, Unavailable
 from moorage.home import home, write_private
 from moorage.sdk.connection import Connection
 from moorage.sdk.profile import Profile
 from moorage_server.exposure import check_port
+
+CHECK_EVERY = 3.0
 
 
 def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn:
@@ -24,14 +29,23 @@ def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn
     ca = ssl.DER_cert_to_PEM_cert(ticket.ca) if ticket.ca else ""
     for key, port in ports.items():
         check_port(host, port, f"--{key.replace('_', '-')} chooses another")
-    _try_out(Profile(ticket.address, ticket.credential, tls=bool(ca), ca=ca, own_ca=bool(ca)))
+    connection = Connection(Profile(ticket.address, ticket.credential, tls=bool(ca), ca=ca, own_ca=bool(ca)), say)
+    _check(connection)  # Envoy would try for ever without a word
     config = {"server": ticket.address, "ca": ca, "credential": ticket.credential, "listening": {"host": host, **ports}}
     text = json.dumps({**config, "program": os.environ.get("MOORAGE_ENVOY", ""), "threads": threads})
     file = home() / "envoys" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_private(file, text)
-    print(f"Serving the gateway of {ticket.address}. Ctrl-C stops it.", file=sys.stderr, flush=True)
-    os.execv(sys.executable, [sys.executable, "-m", "moorage_gateway", str(file)])
+    say(f"Serving the gateway of {ticket.address}. Ctrl-C stops it.")
+    with closing(connection), subprocess.Popen([sys.executable, "-m", "moorage_gateway", file]) as envoy:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    raise Unavailable(f"Envoy has ended with code {envoy.wait(CHECK_EVERY)}.")
+                with suppress(Unavailable):
+                    _check(connection)
+        finally:
+            envoy.terminate()
 
 
 def _ticket(token: str) -> EnvoyTicket:
@@ -44,10 +58,5 @@ def _ticket(token: str) -> EnvoyTicket:
     return ticket
 
 
-def _try_out(profile: Profile) -> None:
-    """Envoy would try for ever without a word."""
-    connection = Connection(profile, lambda _: None)
-    try:
-        connection.call(lambda: GatewayServiceStub(connection.channel).CheckEnvoy(CheckEnvoyRequest()))
-    finally:
-        connection.close()
+def _check(connection: Connection) -> None:
+    connection.call(lambda: GatewayServiceStub(connection.channel).CheckEnvoy(CheckEnvoyRequest()))

@@ -10,6 +10,8 @@ def _shared(tmp_path_factory):
     installation = Installation(tmp_path_factory.mktemp("serving"), local_blocks=4)
     yield installation.up()
     installation.close()
+    for file in (installation.home / "logs").iterdir():
+        assert "Traceback" not in (log := file.read_text()), log[-5000:]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import yaml
 
 from moorage_server.authority import Authority
 from tests.support.acme import pebble
+from tests.support.installation import read_until
 from tests.support.serving import Load, Served, ask, connect
 from tests.support.waiting import free_port, until
 
@@ -71,7 +72,8 @@ def test_a_bad_certificate_or_domain_is_refused_and_a_taken_port_is_named(serve,
     other, _ = own_certificate(tmp_path / "other", "*.other.test")
     cases = {
         "is for *.other.test, and must be for `*.apps.test`": {"certificate": other},
-        "is not the key of": {"certificate": {**certificate, "key_path": other["path"]}},
+        "`certificate.key_path` is not the key of": {"certificate": {**certificate, "key_path": other["path"]}},
+        "is for web.apps.test, and must": {"certificate": own_certificate(tmp_path / "one", "web.apps.test")[0]},
         "is not a certificate in PEM": {"certificate": {"type": "file", "path": "gateway.yml"}},
         "cannot be read": {"certificate": {"type": "file", "path": "missing.pem"}},
         "must be a DNS name": {"domain": "apps.test:80"},
@@ -124,7 +126,7 @@ def test_a_joined_envoy_serves_its_gateway_counts_with_the_rest_and_is_waited_fo
     assert "not a whole token" in moorage.cli(*join, token[:20], code=1).err
     there = Served(moorage, name=web.name)
     there.port, there.path, where = port, "", {"host": f"{web.name}.apps.test"}
-    with moorage.background(moorage.program, *join, token):
+    with moorage.background(moorage.program, *join, token) as joined:
         assert until(lambda: answer(port, token=moorage.token, **where), "its start").seen["mark"] == "a"
         assert there.ask(token="", **where).status == 401
         assert ask(port, f"{apart.path}/", token=moorage.token).status == 404
@@ -140,5 +142,6 @@ def test_a_joined_envoy_serves_its_gateway_counts_with_the_rest_and_is_waited_fo
         (invited,) = moorage.client.gateways.get("edge").envoys
         assert list(invited.connected) == [socket.gethostname()]
         moorage.cli("gateway", "evict", "edge", invited.id)
-        until(lambda: answer(port) is None, "its port to close")
+        read_until(joined, "That token has been evicted")
+        assert (joined.wait(), answer(port)) == (1, None)
     assert "has been evicted" in moorage.cli(*join, token, code=1).err

@@ -89,7 +89,6 @@ def test_the_longest_prefix_limits_each_caller_through_every_address(serve, moor
         rate_limits=[{"rps": SLOW, "burst": 2}, by_key, by_token, {"prefix": "/free", "rps": 10_000, "burst": 99}]
     )
     assert statuses(web, 5) == {200: 3, 429: 2}
-    assert web.ask().headers["retry-after"]
     assert ask(web.port, host=f"{web.name}.main.localhost", token=moorage.token).status == 429
     assert statuses(web, 4, source="127.0.0.2") == {200: 3, 429: 1}
     assert statuses(web, 5, "/free") == {200: 5}

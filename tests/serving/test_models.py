@@ -25,6 +25,7 @@ def test_the_endpoint_lists_models_and_routes_by_name_with_streaming(serve, moor
     serve(model={"name": "qwen", "format": "openai", "prefix": "/api"}, env=["MARK=qwen"], **asleep)
     with client_of(llama) as client:
         assert sorted(model.id for model in client.models.list()) == ["meta/llama", "qwen"]
+        assert client.models.retrieve("meta/llama").owned_by == "main"
         for model, mark in (("meta/llama", "llama"), ("qwen", "qwen")):
             stream = client.chat.completions.create(model=model, messages=[], stream=True)
             assert "".join(chunk.choices[0].delta.content for chunk in stream) == f"Hello from {mark}"

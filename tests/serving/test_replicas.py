@@ -48,6 +48,13 @@ def test_a_strangers_port_is_never_taken_for_the_replicas(moorage, tmp_path):
         assert web.ask().status == 200
 
 
+def test_a_wrong_port_is_named_and_a_port_in_env_counts(moorage):
+    wrong, own = free_port(), free_port()
+    web = Served(moorage, env=[f"FIXED={wrong}"]).apply()
+    web.await_message(f"or on `$PORT`. It has opened {wrong}")
+    assert web.apply(env=[f"PORT={own}"]).ready().run.deployment.replicas[-1].port == own
+
+
 def test_a_replica_waits_for_its_fixed_port_and_says_why(moorage):
     with socket.create_server(("127.0.0.1", port := free_port())):
         # Nothing in the file shows that the port is fixed, so the first replica has to find out.

@@ -110,19 +110,9 @@ def apply(
             sys.exit(1)
     if not specs:
         return
-    plans = [client.plan(spec, max_offers=max_offers) for spec in specs]
+    planned = [_plan(client, spec, max_offers, verbose, force=force) for spec in specs]
+    specs, plans = [spec for spec, _ in planned], [plan for _, plan in planned]
     updated = [plan.updatable and not force for plan in plans]
-    for index, spec in enumerate(specs):
-        if updated[index] and spec.HasField("service"):  # its files are part of the difference
-            specs[index] = _upload(client, spec)
-            plans[index] = client.plan(specs[index], max_offers=max_offers)
-    for spec, plan, keeps in zip(specs, plans, updated, strict=True):
-        if not (keeps and spec.HasField("service")) or plan.rolls:
-            show_plan(client.project, spec, plan, verbose)
-            if plan.HasField("active_run") and plan.refusal:
-                raise FailedPrecondition(f"No host can fit the new `{spec.name}`, so the unfinished one is left alone.")
-        if keeps:
-            service.show_changes(plan)
     if not (yes or all(plan.unchanged and keeps for plan, keeps in zip(plans, updated, strict=True))):
         _confirm(plans, updated)
     specs = [spec if keeps else _upload(client, spec) for spec, keeps in zip(specs, updated, strict=True)]
@@ -140,6 +130,21 @@ def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
     for option in ctx.command.params:
         if option.name not in allowed and ctx.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has none.")
+
+
+def _plan(client: Client, spec: RunSpec, max_offers: int, verbose: bool, *, force: bool) -> tuple[RunSpec, RunPlan]:
+    """Shows the plan too."""
+    plan = client.plan(spec, max_offers=max_offers)
+    if is_update := plan.updatable and spec.HasField("service") and not force:
+        spec = _upload(client, spec)  # its files are part of the difference
+        plan = client.plan(spec, max_offers=max_offers)
+    if plan.rolls or not is_update:
+        show_plan(client.project, spec, plan, verbose)
+        if plan.HasField("active_run") and plan.refusal:
+            raise FailedPrecondition(f"No host can fit the new `{spec.name}`, so the unfinished one is left alone.")
+    if is_update:
+        service.show_changes(plan)
+    return spec, plan
 
 
 def _upload(client: Client, spec: RunSpec) -> RunSpec:

@@ -9,10 +9,11 @@ import click
 from moorage.api.proxy.v1.gateways_pb2 import Gateway, GatewaySpec, ListGatewaysResponse
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_facts, print_json, print_table, say
-from moorage.errors import NotFound
+from moorage.errors import InvalidArgument, NotFound
 from moorage.sdk.client import Client
 from moorage.wire.gateway_rules import DEFAULT_NAME, domain_of
 
+_KEYS = {"spec.supplied.chain": "certificate.path", "spec.supplied.private_key": "certificate.key_path"}
 _name = click.argument("name", metavar="GATEWAY")
 
 
@@ -77,10 +78,10 @@ def update(name: str, set_default: bool, domain: str | None, project: str | None
     """Change a gateway without its file."""
     if not set_default and domain is None:
         raise click.UsageError("Give --set-default or --domain.")
-    gateways = options.connect(project).gateways
-    spec = gateways.get(name).spec
+    client = options.connect(project)
+    spec = client.gateways.get(name).spec
     spec.default, spec.domain = spec.default or set_default, spec.domain if domain is None else domain
-    _show([gateways.apply(spec)])
+    _show([_apply(client, spec)])
 
 
 @gateway.command()
@@ -127,7 +128,7 @@ def apply_gateway(client: Client, spec: GatewaySpec, *, yes: bool, as_json: bool
     say("")
     if not yes:
         options.confirm("Update the gateway?" if earlier else "Make the gateway?", default=True)
-    applied = client.gateways.apply(spec)
+    applied = _apply(client, spec)
     if as_json:
         print_json(applied)
     if applied.problem:
@@ -144,6 +145,14 @@ def delete_gateways(client: Client, names: Sequence[str], *, yes: bool) -> None:
     for spec in specs:
         client.gateways.delete(spec.name)
         say(f"Deleted `{spec.name}`.")
+
+
+def _apply(client: Client, spec: GatewaySpec) -> Gateway:
+    try:
+        return client.gateways.apply(spec)
+    except InvalidArgument as error:
+        lines = (f"`{_KEYS.get(field, field.removeprefix('spec.'))}` {phrase}." for field, phrase in error.violations)
+        raise InvalidArgument("\n".join(lines) or error.message) from None
 
 
 def _show(gateways: Sequence[Gateway]) -> None:

@@ -6,12 +6,12 @@ from moorage.cli import describe, offer_tables
 from moorage.cli.output import print_facts, print_table, say
 from moorage.sdk.git import without_credentials
 from moorage.wire.nodes import groups_of, node_count
-from moorage.wire.replicas import parts_of
 
 HOSTS_SHOWN = 5
 
 
 def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None:
+    groups = spec.service.groups or groups_of(spec)
     facts = {
         "Run": spec.name or "(a generated name)",
         "Project": project,
@@ -19,7 +19,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
         "Replicas": describe.replicas(spec),
         "Nodes": str(count) if (count := node_count(spec)) > 1 else "",
         "Resources": "\n".join(
-            describe.requirements(group.resources) for part in parts_of(spec) for group in groups_of(part)
+            f"{each.name}: " * bool(each.name) + describe.requirements(each.resources) for each in groups
         ),
         "Limited to": describe.venue(spec.venue),
         "Volumes": describe.volumes(spec),

@@ -73,6 +73,10 @@ def await_rollout(client: Client, run: Run) -> Run:
     if now.deployment.settled:
         client.services.routed_traffic(now.id)
     say(*(Styled(f"{now.status_message}.", "red") if now.deployment.stalled else describe.headline(now)))
+    if now.deployment.stalled and (
+        failed := [each for each in now.deployment.replicas if each.phase > ReplicaPhase.serving]
+    ):
+        say(f"`moorage logs {now.name} --replica {failed[-1].number}` has its output.")
     return now
 
 

@@ -206,6 +206,10 @@ class Certificate(Model):
     name: Name | None = None
     """The certificate, for `gcp-cm`."""
 
+    @classmethod
+    def long_form(cls, text: str) -> Any:
+        raise ValueError("must have a `type`, or be `null` for no HTTPS")
+
     @model_validator(mode="after")
     def _keys_of_its_type(self) -> Self:
         for key, kind in (("path", "file"), ("arn", "acm"), ("name", "gcp-cm")):

@@ -74,11 +74,11 @@ class Scaling(Model):
     target: Annotated[float, Field(gt=0)]
     """How much of it one replica should get."""
     window: Duration = 60
-    """Over how long it is averaged: 30s, 60s or 300s."""
+    """Over how long it is averaged: 30s, 60s, which is the default, or 300s."""
     scale_up_delay: Duration = 300
-    """The least time from one change to a rise."""
+    """The least time from one change to a rise. The default is 5m."""
     scale_down_delay: Duration = 600
-    """The least time from one change to a fall."""
+    """The least time from one change to a fall. The default is 10m."""
 
     @model_validator(mode="after")
     def _known_window(self) -> Self:
@@ -109,8 +109,8 @@ class RateLimit(Model):
     """The paths that it covers. The longest match wins."""
     key: RateKey | None = None
     """What tells callers apart. The default is their address."""
-    rps: Annotated[float, Field(ge=1 / 60)]
-    """Requests a second."""
+    rps: float
+    """Requests a second: 1/60 at least."""
     burst: Count = 0
     """How many more may come at once."""
 
@@ -130,7 +130,7 @@ class Probe(Model):
     type: Literal["http"]
     """`http`."""
     url: UrlPath = "/"
-    """Its path."""
+    """Its path. The default is `/`."""
     method: (
         Annotated[
             Literal["get", "post", "put", "delete", "patch", "head"],
@@ -144,11 +144,11 @@ class Probe(Model):
     body: Annotated[Text, Field(max_length=2048)] | None = None
     """Its body."""
     timeout: Duration = 10
-    """How long to wait for the answer: 1s to 5m."""
+    """How long to wait for the answer: 1s to 5m, and 10s by default."""
     interval: Duration = 15
-    """The pause between two: 1s at least."""
+    """The pause between two: 1s at least, and 15s by default."""
     ready_after: Positive = 1
-    """How many successes in a row make the replica ready."""
+    """How many successes in a row make the replica ready. The default is one."""
     unready_after: Positive | None = None
     """How many failures in a row take it out of rotation. The default is 3."""
     until_ready: bool = False

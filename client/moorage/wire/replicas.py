@@ -89,4 +89,4 @@ def names_its_port(spec: RunSpec) -> bool:
     """Whether a replica can be seen, before it starts, to ignore `$PORT`."""
     script = " ".join([spec.entrypoint, *spec.commands])
     is_named = re.search(rf"\b{spec.service.port}\b", script) and not re.search(r"\bPORT\b", script)
-    return bool(is_named) or "PORT" in spec.env or "PORT" in spec.secret_env
+    return bool(is_named) or spec.env.get("PORT") == str(spec.service.port)

@@ -22,6 +22,7 @@ FIRST_POLL = 0.02
 SLOWEST_POLL = 0.5
 RECHECK_EVERY = 2.0
 STRANGERS_FOR = 10.0
+PORTS_NAMED = 5
 
 
 class Lookout:
@@ -31,12 +32,12 @@ class Lookout:
         self._probing = probing
         self._report = report
         self._strangers: dict[str, float] = {}
+        self._own: set[str] = set()
         self.health = probing.known
         self.has_listened = bool(probing.known.port)
 
     async def run(self, order: Order, supervisor: int) -> None:
         ports = [port for port in (order.offered_port, self._probing.port) if port]
-        self._host.ports.claim(order.offered_port, self._id)
         while True:
             listener = await self._await_listener(ports, order, supervisor)
             self.has_listened = True
@@ -50,25 +51,27 @@ class Lookout:
     async def _await_listener(self, ports: list[int], order: Order, supervisor: int) -> Listener:
         pause = FIRST_POLL
         while True:
-            own = await asyncio.to_thread(self._find_own, ports, order, supervisor)
-            if own and self._host.ports.claim(own.port, self._id):
-                return own
+            own = await asyncio.to_thread(self._own_listeners, order, supervisor)
+            chosen = next((each for port in ports for each in own if each.port == port), None)
+            if chosen and self._host.ports.claim(chosen.port, self._id):
+                return chosen
+            others = ", ".join(map(str, sorted({each.port for each in own})[:PORTS_NAMED]))
             waiting = f"Waiting for it to listen on port {self._probing.port}, or on `$PORT`"
-            self._publish(Health(message=f"It shares port {own.port} with another replica" if own else waiting))
+            waiting += f". It has opened {others}" * bool(others)
+            self._publish(Health(message=f"It shares port {chosen.port} with another replica" if chosen else waiting))
             await asyncio.sleep(pause := min(pause * 1.1, SLOWEST_POLL))
 
-    def _find_own(self, ports: list[int], order: Order, supervisor: int) -> Listener | None:
-        now = time.monotonic()
-        unknown = [each for each in sockets.listeners(ports) if self._strangers.get(each.inode, 0) <= now]
-        inodes: set[str] = set()
-        if unknown and order.container:
-            inodes = sockets.inodes_in(order.container, self._host.engine)
-        elif unknown:
-            with suppress(psutil.Error, PermissionError):
-                inodes = sockets.inodes_under(supervisor)
-        self._strangers.update((each.inode, now + STRANGERS_FOR) for each in unknown if each.inode not in inodes)
-        own = (each for each in unknown if each.inode in inodes)
-        return min(own, key=lambda each: ports.index(each.port), default=None)
+    def _own_listeners(self, order: Order, supervisor: int) -> list[Listener]:
+        """Its processes are looked into only when the host has a listener that is not accounted for."""
+        now, every = time.monotonic(), sockets.listeners()
+        if any(each.inode not in self._own and self._strangers.get(each.inode, 0) <= now for each in every):
+            if order.container:
+                self._own = sockets.inodes_in(order.container, self._host.engine)
+            else:
+                with suppress(psutil.Error, PermissionError):
+                    self._own = sockets.inodes_under(supervisor)
+            self._strangers = dict.fromkeys((each.inode for each in every), now + STRANGERS_FOR)
+        return [each for each in every if each.inode in self._own]
 
     async def _watch(self, listener: Listener, host_address: str) -> None:
         """Returns when the port has closed."""
@@ -89,7 +92,7 @@ class Lookout:
             judge()
             probing = asyncio.gather(*(prober.run(near, listener.port, judge) for prober in probers))
             try:
-                while listener in sockets.listeners([listener.port]):  # noqa: ASYNC110 - nothing announces its end
+                while listener in sockets.listeners(listener.port):  # noqa: ASYNC110 - nothing announces its end
                     await asyncio.sleep(RECHECK_EVERY)
             finally:
                 probing.cancel()

@@ -44,9 +44,9 @@ class Ports:
         """If another replica has it, the server can find a better host than this one."""
         if not self.claim(port, attempt_id):
             raise StartFailure(f"Another replica on its host has port {port}", "ports_binding_failed")
-        if listeners([port]):
+        if listeners(port):
             say(f"Waiting for port {port}, which another program has. Listen on `$PORT`, or choose another `port`")
-        while listeners([port]):  # noqa: ASYNC110 - nothing announces the end of a listener
+        while listeners(port):  # noqa: ASYNC110 - nothing announces the end of a listener
             await asyncio.sleep(POLL)
 
 
@@ -54,5 +54,5 @@ def has_failed_to_bind(port: int, output: Path) -> bool:
     """For a replica that has failed without listening. Only its last words tell that from any other crash."""
     with suppress(OSError), output.open("rb") as file:
         file.seek(max(0, output.stat().st_size - TAIL))
-        return bool(listeners([port]) and _COMPLAINT.search(file.read()))
+        return bool(listeners(port) and _COMPLAINT.search(file.read()))
     return False

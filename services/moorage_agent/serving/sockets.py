@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -26,9 +26,10 @@ class Listener(NamedTuple):
     inode: str
 
 
-def listeners(ports: Collection[int]) -> list[Listener]:
+def listeners(port: int | None = None) -> list[Listener]:
     """IPv4 first."""
-    return [each for each in (*_table("tcp", socket.AF_INET), *_table("tcp6", socket.AF_INET6)) if each.port in ports]
+    every = (*_table("tcp", socket.AF_INET), *_table("tcp6", socket.AF_INET6))
+    return [each for each in every if port in (None, each.port)]
 
 
 def inodes_under(pid: int) -> set[str]:

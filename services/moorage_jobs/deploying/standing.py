@@ -58,7 +58,10 @@ def describe(view: pb.Run, service: Service, replicas: Sequence[Replica], doing:
     view.status_message = service.headline
     live = [each for each in deployment.replicas if each.phase != ReplicaPhase.ended]
     serving = sum((each.phase, each.version) == (ReplicaPhase.serving, service.version) for each in live)
-    deployment.settled = serving == len(live) == deployment.desired
+    is_noted = (
+        headline(service.version, service.record, [each for each in replicas if each.live])[1] == service.headline
+    )
+    deployment.settled = is_noted and serving == len(live) == deployment.desired
     deployment.stalled = service.version > 1 and _is_stalled(service.record)
     if coming := [each for each in live if each.phase < ReplicaPhase.serving]:
         nearest = max(coming, key=lambda each: each.phase)

@@ -67,5 +67,10 @@ def _explained(directory: str) -> Iterator[None]:
         raise Unavailable(f"the ACME server could not check it ({details[:MAX_PROBLEM]}). {advice}") from None
     except errors.TimeoutError:
         raise Unavailable(f"{directory} took too long") from None
-    except (errors.Error, JoseError, OSError, ValueError) as error:
+    except OSError as error:
+        cause = (
+            "its certificate is not trusted. See `acme_ca`" if "CERTIFICATE" in str(error) else "it cannot be reached"
+        )
+        raise Unavailable(f"{directory} failed: {cause}") from None
+    except (errors.Error, JoseError, ValueError) as error:
         raise Unavailable(f"{directory} failed: {str(error).strip()[:MAX_PROBLEM]}") from None

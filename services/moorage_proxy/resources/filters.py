@@ -149,9 +149,7 @@ def _replies(limits: Limits) -> Iterator[http.ResponseMapper]:
     yield reply(
         status_is(413), f"The body is over the server's `max_body_size` of {format_bytes(limits.max_body_size)}."
     )
-    yield reply(
-        status_is(429), "That is over the service's `rate_limits`.", headers_to_add=[header("retry-after", "1")]
-    )
+    yield reply(status_is(429), "That is over the service's `rate_limits`.")
     no_model = when.AccessLogFilter(and_filter=when.AndFilter(filters=[flagged("NC"), status_is(404)]))
     as_it_is = core.DataSource(inline_string="%LOCAL_REPLY_BODY%")
     as_json = core.SubstitutionFormatString(text_format_source=as_it_is, content_type="application/json")

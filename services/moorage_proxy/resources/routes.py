@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.route import v3 as route
@@ -90,8 +91,14 @@ def service_routes(to: Destination, base: str) -> Iterator[route.Route]:
 def model_routes(project: str, models: Sequence[Destination], base: str, limits: Limits) -> Iterator[route.Route]:
     """A request takes the last route first. Envoy then reads its `model`, and chooses again."""
     names = [each.ingress.model.name for each in models]
+    described: list[dict[str, Any]] = [
+        {"id": name, "object": "model", "created": 0, "owned_by": project} for name in names
+    ]
     for outer in (f"{base}/v1/", f"{base}/"):
-        yield _listing(project, f"{outer}models", names)
+        yield _json(project, f"{outer}models", {"object": "list", "data": described})
+        for model in described:
+            for name in dict.fromkeys(quote(model["id"], safe) for safe in ("/:@", ":@")):
+                yield _json(project, f"{outer}models/{name}", model)
         for to in models:
             yield from _to_model(to, outer)
     not_found = route.RouteActionClusterNotFoundResponseCode.NOT_FOUND
@@ -190,9 +197,8 @@ def _inner_prefix(ingress: Ingress) -> str:
     return f"{ingress.model.prefix.rstrip('/')}/"
 
 
-def _listing(project: str, path: str, names: Sequence[str]) -> route.Route:
-    models = [{"id": name, "object": "model", "created": 0, "owned_by": project} for name in names]
-    own = answer(route.RouteMatch(path=path), 200, json.dumps({"object": "list", "data": models}))
+def _json(project: str, path: str, content: Any) -> route.Route:
+    own = answer(route.RouteMatch(path=path), 200, json.dumps(content))
     own.typed_per_filter_config = _members_only(project)
     own.response_headers_to_add = [filters.header("content-type", "application/json")]
     return own

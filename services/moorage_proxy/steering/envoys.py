@@ -117,16 +117,18 @@ class Envoys:
             is_own = envoy.credential_id == OWN_ENVOY
             if envoy.session and (is_own or (front and envoy.credential_id in front.envoy_ids)):
                 who = "The server's Envoy" if is_own else f"The Envoy on {envoy.node.cluster}"
-                for name, why in ((name, why) for (_, name), why in envoy.session.refusals.items() if name in names):
-                    if unbound := _UNBOUND.search(why):
-                        advice = ". The settings `gateway_http_port` and `gateway_https_port` move it"
-                        yield f"{who} cannot listen on {unbound[1]}: {unbound[2].lower()}" + advice * (
-                            is_own and name != PATHS
-                        )
-                    else:
-                        yield f"{who} has refused its configuration: {why[:MAX_REFUSAL]}"
+                for (_, name), why in envoy.session.refusals.items():
+                    if name in names:
+                        yield f"{who} {_explained(why, has_setting=is_own and name != PATHS)}"
 
     def absent_until(self, site: Site) -> datetime:
         """Until when one of the site's joined Envoys may be serving unseen."""
         absent = (site.front.envoy_ids if site.front else frozenset()) - {each.credential_id for each in self}
         return max((self._left.get(each, self._started) + ABSENT_FOR for each in absent), default=self._started)
+
+
+def _explained(refusal: str, *, has_setting: bool) -> str:
+    if not (unbound := _UNBOUND.search(refusal)):
+        return f"has refused its configuration: {refusal[:MAX_REFUSAL]}"
+    advice = ". The settings `gateway_http_port` and `gateway_https_port` move it"
+    return f"cannot listen on {unbound[1]}: {unbound[2].lower()}{advice * has_setting}"
