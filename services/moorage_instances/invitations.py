@@ -1,6 +1,5 @@
 """Single-use invitations to a fleet. Only a digest of each secret is stored."""
 
-import base64
 import hashlib
 import ssl
 from datetime import datetime, timedelta
@@ -11,6 +10,7 @@ from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.agent_pb2 import JoinToken
 from moorage.api.instances.v1.states_pb2 import FleetStatus
 from moorage.errors import FailedPrecondition, Unauthenticated
+from moorage.wire.messages import as_word
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
@@ -39,8 +39,7 @@ def message_of(invitation: Invitation, vault: Vault, gateway: Gateway) -> pb.Inv
         ca=ssl.PEM_cert_to_DER_cert(gateway.ca) if gateway.tls else b"",
         secret=secret_of(vault, invitation.id),
     )
-    text = base64.urlsafe_b64encode(token.SerializeToString()).decode().rstrip("=")
-    return pb.Invitation(token=text, expire_time=timestamp(invitation.expires_at))
+    return pb.Invitation(token=as_word(token), expire_time=timestamp(invitation.expires_at))
 
 
 def find(tx: Transaction, secret: bytes) -> Invitation:

@@ -1,6 +1,5 @@
 """Runs an Envoy that serves a gateway of another machine's server, until it is evicted."""
 
-import base64
 import hashlib
 import json
 import os
@@ -10,8 +9,6 @@ import sys
 from contextlib import closing, suppress
 from typing import NoReturn
 
-from google.protobuf.message import DecodeError
-
 from moorage.api.proxy.v1.gateways_pb2 import CheckEnvoyRequest, EnvoyTicket
 from moorage.api.proxy.v1.gateways_pb2_grpc import GatewayServiceStub
 from moorage.cli.output import say
@@ -19,6 +16,7 @@ from moorage.errors import InvalidArgument, Unavailable
 from moorage.home import home, write_private
 from moorage.sdk.connection import Connection
 from moorage.sdk.profile import Profile
+from moorage.wire.messages import from_word
 from moorage_server.exposure import check_port
 
 CHECK_EVERY = 3.0
@@ -49,10 +47,7 @@ def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn
 
 
 def _ticket(token: str) -> EnvoyTicket:
-    try:
-        ticket = EnvoyTicket.FromString(base64.urlsafe_b64decode(f"{''.join(token.split())}=="))
-    except (ValueError, DecodeError):
-        ticket = EnvoyTicket()
+    ticket = from_word(EnvoyTicket, token)
     if not (ticket.address and ticket.credential.startswith("envoy.")):
         raise InvalidArgument("That is not a whole token from `moorage gateway invite`.")
     return ticket

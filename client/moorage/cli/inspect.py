@@ -13,7 +13,6 @@ from moorage.cli.output import Cell, print_facts, print_json, print_table, print
 from moorage.sdk.client import Client
 from moorage.units import format_bytes
 
-WATCH_INTERVAL = 1.0
 PAGE_SIZE = 1000
 
 
@@ -42,7 +41,7 @@ def ps(everything: bool, last: int | None, verbose: bool, watch: bool, as_json: 
             say("No runs yet. `moorage apply -f FILE` submits one.")
         if not watch:
             return
-        time.sleep(WATCH_INTERVAL)
+        time.sleep(options.WATCH_INTERVAL)
 
 
 @click.command()

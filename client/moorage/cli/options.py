@@ -13,6 +13,7 @@ from moorage.sdk.client import Client
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_COMPLETIONS = 200
+WATCH_INTERVAL = 1.0
 
 project = click.option("--project", metavar="NAME", help="The project.  [default: $MOORAGE_PROJECT, or main]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the API's reply as JSON.")

@@ -15,8 +15,6 @@ from moorage.errors import FailedPrecondition, NotFound, Unavailable
 from moorage.sdk.client import FINAL_STATUSES, Client
 from moorage.units import format_duration
 
-WATCH_INTERVAL = 1.0
-
 
 @click.command()
 @options.run_argument("name")
@@ -41,7 +39,7 @@ def stats(name: str, watch: bool, as_json: bool, project: str | None) -> None:
             click.echo(f"\nIn flight now: {traffic.in_flight}{waiting}.")
         if not watch:
             return
-        time.sleep(WATCH_INTERVAL)
+        time.sleep(options.WATCH_INTERVAL)
 
 
 @click.command()

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import socket
 import ssl
 import uuid
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from moorage.api.instances.v1.agent_pb2 import JoinFleetRequest, JoinFleetResponse, JoinToken
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
 from moorage.errors import FailedPrecondition, InvalidArgument, MoorageError, Unavailable
 from moorage.wire.channels import dial, with_token
+from moorage.wire.messages import from_word
 from moorage.wire.status import from_rpc_error
 from moorage_agent.config import CONFIG_FILE, Config
 from moorage_agent.installing import activation, releases, script
@@ -56,10 +55,7 @@ def _explained(error: MoorageError, token: JoinToken) -> MoorageError:
 
 
 def _decode(text: str) -> JoinToken:
-    try:
-        token = JoinToken.FromString(base64.urlsafe_b64decode("".join(text.split()) + "=="))
-    except (ValueError, DecodeError):
-        token = JoinToken()
+    token = from_word(JoinToken, text)
     if not (token.address and token.secret):
         raise InvalidArgument("That is not a whole invitation. Copy it again from `moorage fleet invite`.")
     return token

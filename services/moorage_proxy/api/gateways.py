@@ -1,4 +1,3 @@
-import base64
 import ssl
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ from sqlalchemy.orm import Session
 from moorage.api.proxy.v1 import gateways_pb2 as pb
 from moorage.errors import InvalidArgument, Unauthenticated
 from moorage.wire.gateway_rules import violations_of_gateway
+from moorage.wire.messages import as_word
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
@@ -67,8 +67,7 @@ class GatewayApi:
             ca=ssl.PEM_cert_to_DER_cert(self._policy.api_ca) if self._policy.api_ca else b"",
             credential=credential_for(envoy_id, self._chassis.wiring.service_key.encode()),
         )
-        token = base64.urlsafe_b64encode(ticket.SerializeToString()).decode().rstrip("=")
-        return pb.EnvoyInvitation(id=envoy_id, token=token)
+        return pb.EnvoyInvitation(id=envoy_id, token=as_word(ticket))
 
     async def evict_envoy(self, request: pb.EvictEnvoyRequest, caller: Caller) -> pb.Gateway:
         await self._change(request, caller, lambda tx: store.evict(tx, request.project, request.name, request.id))
