@@ -3,12 +3,14 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import grpc
 
 from moorage.errors import Unavailable
 from moorage.sdk.profile import Profile
+from moorage.threads import in_thread
 from moorage.wire.backoff import Backoff
 from moorage.wire.channels import CHANNEL_OPTIONS, PINNED_OPTIONS, with_token
 from moorage.wire.status import from_rpc_error
@@ -60,7 +62,7 @@ class Connection:
         while True:
             call = resume()
             try:
-                for reply in call:
+                for reply in _read_apart(call):
                     self._has_answered = True
                     outage.end()
                     yield reply
@@ -73,6 +75,30 @@ class Connection:
 
 def new_id() -> str:
     return str(uuid.uuid4())
+
+
+def _read_apart(call: Iterator[T]) -> Iterator[T]:
+    """In a thread. Ctrl-C inside gRPC's own wait can leave a lock held, and every later stream would then hang."""
+    asks: SimpleQueue[bool] = SimpleQueue()
+    answers: SimpleQueue[T | Exception | None] = SimpleQueue()
+
+    def read() -> None:
+        while asks.get():
+            try:
+                answers.put(next(call, None))
+            except Exception as error:
+                answers.put(error)
+
+    in_thread(read)
+    asks.put(True)
+    try:
+        while (answer := answers.get()) is not None:
+            if isinstance(answer, Exception):
+                raise answer
+            asks.put(True)
+            yield answer
+    finally:
+        asks.put(False)
 
 
 def _channel_to(profile: Profile) -> grpc.Channel:
