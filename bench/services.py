@@ -21,6 +21,7 @@ from tests.support.serving import ask
 from tests.support.waiting import free_port, until
 
 ROUNDS = 25
+TUNNEL_ROUNDS = 5
 SECONDS = 1
 CONNECTIONS = 32
 RATE_TARGET = 0.8
@@ -53,9 +54,11 @@ def traffic() -> Figures:
             }
             for way in ways.values():
                 until(lambda way=way: _status(*way, host="web.bench.test", token=token) == 200)
-            rounds = [{name: _rate(*way, token) for name, way in ways.items()} for _ in range(ROUNDS)]
-    bare, own, tunnel = (statistics.median(each[name] for each in rounds) for name in ways)
-    ratio = statistics.median(each["own"] / each["bare"] for each in rounds)
+            rounds = [(_rate(*ways["bare"], token), _rate(*ways["own"], token)) for _ in range(ROUNDS)]
+            # Afterwards, since closing its idle tunnels would take time from whatever is measured next.
+            tunnel = statistics.median(_rate(*ways["tunnel"], token) for _ in range(TUNNEL_ROUNDS))
+    bare, own = map(statistics.median, zip(*rounds, strict=True))
+    ratio = statistics.median(own / bare for bare, own in rounds)
     yield "A bare Envoy", f"{bare:,.0f} requests/s"
     yield (
         "A service, with a token",

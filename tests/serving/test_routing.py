@@ -42,7 +42,6 @@ def test_a_replica_sees_its_own_path_and_who_asked_and_neither_token_nor_console
         "x-real-ip": "127.0.0.7",
         "x-forwarded-for": "1.1.1.1,127.0.0.7",
         "x-forwarded-host": f"example.test:{web.port}",
-        "x-forwarded-port": str(web.port),
         "x-forwarded-proto": "http",
         "x-forwarded-prefix": web.path,
     }
@@ -152,6 +151,16 @@ def test_one_services_odd_settings_break_no_other_and_a_deleted_name_can_be_used
     moorage.cli("delete", "-y", first.name)
     until(lambda: first.ask().status == 404)
     assert serve(name=first.name, env=["MARK=second"]).ask().seen["mark"] == "second"
+
+
+def test_among_many_services_each_path_leads_to_its_own(serve, moorage):
+    web = serve(name="many", model="m")
+    for number in range(10):
+        last = Served(moorage, name=f"many-{number}", replicas=0).apply()
+    last.apply(replicas=1, env=["MARK=last"]).ready()
+    assert (web.ask("/a").seen["mark"], last.ask("/a").seen["mark"], web.ask(token="").status) == ("", "last", 401)
+    assert ask(web.port, f"{web.path}-x/", token=moorage.token).status == 404
+    assert ask(web.port, "/proxy/models/main/completions", token=moorage.token, body='{"model": "m"}').status == 200
 
 
 def test_a_taken_port_for_services_is_refused_at_the_start(plain):

@@ -36,7 +36,7 @@ def sign(claims: Claims, key_id: str, key: Ed25519PrivateKey) -> str:
     payload: dict[str, object] = {"iss": ISSUER, "jti": claims.token_id, "aud": [claims.kind, claims.subject]}
     if claims.expires:
         payload["exp"] = claims.expires
-    return jwt.encode(payload, key, ALGORITHM, headers={"kid": key_id})
+    return jwt.encode(payload, key, ALGORITHM, headers={"kid": key_id, "typ": None})
 
 
 def verify(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Claims:

@@ -66,7 +66,6 @@ def connection_manager(routes: str, limits: Limits, credential: str) -> Packed:
         http_protocol_options=core.Http1ProtocolOptions(accept_http_10=True, default_host_for_http_10="localhost"),
         http2_protocol_options=messages.http2(messages.CONNECTION_WINDOW // messages.STREAM_WINDOW),
         use_remote_address=True,
-        append_x_forwarded_port=True,
         normalize_path=True,
         generate_request_id=False,
         server_header_transformation=http.HttpConnectionManagerServerHeaderTransformation.PASS_THROUGH,

@@ -60,7 +60,9 @@ def metadata_is(key: str, value: str) -> matcher.MetadataMatcher:
 
 
 @cached_few
-def token_filter(keys: tuple[tuple[str, bytes], ...], members: tuple[tuple[str, tuple[str, ...]], ...]) -> Resource:
+def token_filter(
+    keys: tuple[tuple[str, bytes], ...], members: tuple[tuple[str, tuple[str, ...]], ...], *, any_revoked: bool
+) -> Resource:
     """It has a requirement for each project, named as `members_of` says."""
     described = [
         {"kty": "OKP", "crv": "Ed25519", "alg": tokens.ALGORITHM, "kid": key_id, "x": base64url_encode(key).decode()}
@@ -69,7 +71,8 @@ def token_filter(keys: tuple[tuple[str, bytes], ...], members: tuple[tuple[str, 
     shared: dict[str, Any] = {
         "issuer": tokens.ISSUER,
         "local_jwks": core.DataSource(inline_string=json.dumps({"keys": described})),
-        "from_headers": [jwt.JwtHeader(name="Authorization", value_prefix=f"{word} ") for word in ("Bearer", "bearer")],
+        # Envoy finds a prefix anywhere, so this takes `Bearer` and `bearer` with one search.
+        "from_headers": [jwt.JwtHeader(name="Authorization", value_prefix="earer ")],
         "jwt_cache_config": jwt.JwtCacheConfig(jwt_cache_size=CACHED_TOKENS),
         "clock_skew_seconds": 1,
     }
@@ -78,7 +81,7 @@ def token_filter(keys: tuple[tuple[str, bytes], ...], members: tuple[tuple[str, 
         members_of(project): jwt.JwtProvider(
             audiences=list(user_ids or ["nobody"]),
             forward=True,
-            claim_to_headers=[jwt.JwtClaimToHeader(TOKEN_HEADER, "jti")],
+            claim_to_headers=[jwt.JwtClaimToHeader(TOKEN_HEADER, "jti")] * any_revoked,
             **shared,
         )
         for project, user_ids in members

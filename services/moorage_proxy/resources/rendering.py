@@ -100,7 +100,7 @@ class _Rendering:
     def _guards(self) -> Iterator[Resource]:
         members, projects = self._landscape.members, {front.project for front in self._fronts}
         own = tuple(each for each in members.by_project if self._is_own or each[0] in projects)
-        yield guards.token_filter(members.keys, own)
+        yield guards.token_filter(members.keys, own, any_revoked=bool(members.revoked))
         yield guards.revocation_filter(members.revoked)
         limited = (each for key, site in self._sites.items() for each in routes.buckets_of(key, site.record.ingress))
         yield guards.rate_filter(tuple(limited))
@@ -113,10 +113,13 @@ class _Rendering:
         if not self._is_own:
             return
         viewer, hosts = self._viewer, []
-        pieces = list(map(tables.service_at_path, self._destinations.values()))
+        in_tree = len(self._sites) > tables.MAX_LISTED_SERVICES
+        pieces = [tables.service_at_path(each, in_tree) for each in self._destinations.values()]
         projects = {name: list(own) for name, own in groupby(self._sites.values(), lambda site: site.record.project)}
         for project, _ in self._landscape.members.by_project:
-            pieces.append(tables.models_at_path(project, self._models(projects.get(project, [])), viewer.limits))
+            pieces.append(
+                tables.models_at_path(project, self._models(projects.get(project, [])), viewer.limits, in_tree)
+            )
         for key, site in self._sites.items():
             hostname = local_hostname(site.record.project, site.record.name)
             hosts.append(tables.host(hostname, tables.service_at_root(self._destinations[key])))

@@ -21,6 +21,8 @@ from moorage_proxy.resources.routes import Destination
 from moorage_proxy.steering.snapshot import Kind, Resource
 
 RETRIES = 5
+# Envoy tries a list's routes one by one, which is quicker than its tree only while they are few.
+MAX_LISTED_SERVICES = 10
 MAX_LISTING = 1 << 22
 
 
@@ -38,9 +40,9 @@ def service_at_root(to: Destination) -> bytes:
 
 
 @cached
-def service_at_path(to: Destination) -> bytes:
+def service_at_path(to: Destination, in_tree: bool) -> bytes:
     base = landscape.path_of(to.project, to.name)
-    return _under(base, routes.service_routes(to, base))
+    return _under(base, routes.service_routes(to, base), in_tree)
 
 
 @cached_few
@@ -49,9 +51,9 @@ def models_at_root(project: str, models: tuple[Destination, ...], limits: Limits
 
 
 @cached_few
-def models_at_path(project: str, models: tuple[Destination, ...], limits: Limits) -> bytes:
+def models_at_path(project: str, models: tuple[Destination, ...], limits: Limits, in_tree: bool) -> bytes:
     base = landscape.models_path_of(project)
-    return _under(base, routes.model_routes(project, models, base, limits))
+    return _under(base, routes.model_routes(project, models, base, limits), in_tree)
 
 
 @cache
@@ -74,8 +76,9 @@ def _listed(own: Iterable[route.Route]) -> bytes:
     return bytes(route.VirtualHost(routes=list(own)))
 
 
-def _under(prefix: str, own: Iterable[route.Route]) -> bytes:
-    """In a tree, since Envoy would try a list of every service's routes one by one."""
+def _under(prefix: str, own: Iterable[route.Route], in_tree: bool) -> bytes:
+    if not in_tree:
+        return _listed(own)
     action = xds.TypedExtensionConfig(name="routes", typed_config=Packed.pack(route.RouteList(routes=list(own))))
     branches = tree.MatcherMatcherTreeMatchMap(map={prefix: tree.MatcherOnMatch(action=action)})
     path = Packed.pack(matcher.HttpRequestHeaderMatchInput(header_name=":path"))
