@@ -38,6 +38,10 @@ def dollars(price: float) -> str:
     return f"${price:,.4f}" if price < 1 else f"${price:,.2f}"
 
 
+def spent(amount: float) -> str:
+    return "$0" if not amount else "<$0.0001" if amount < 0.00005 else dollars(amount)
+
+
 def capitalized(phrase: str) -> str:
     """Unlike `str.capitalize`, it leaves the rest as it is."""
     return phrase[:1].upper() + phrase[1:]

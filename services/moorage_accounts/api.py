@@ -52,7 +52,7 @@ class AccountApi:
             value = store.token_value(tx.session, self._vault, token)
             return pb.CreateTokenResponse(token=store.token_message(token), value=value)
 
-        return await self._db.write(write)
+        return await self._db.write(write, actor=caller.name)
 
     async def list_tokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
         def read(session: Session) -> pb.ListTokensResponse:
@@ -68,7 +68,7 @@ class AccountApi:
             )
             return store.token_message(tx.session.get_one(Token, token_id))
 
-        return await self._db.write(write)
+        return await self._db.write(write, actor=caller.name)
 
 
 class InternalApi:

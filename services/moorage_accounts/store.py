@@ -11,6 +11,7 @@ from moorage.api.accounts.v1.internal_pb2 import AccessRecord, VerificationKey
 from moorage.errors import NotFound
 from moorage.wire.times import timestamp
 from moorage_accounts.tables import Member, Project, SigningKey, Token, User
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc import tokens
 from moorage_chassis.rpc.access import Caller
@@ -63,6 +64,8 @@ def add_token(
         revision=tx.revision,
     )
     tx.session.add(token)
+    if not standing:
+        journal.note(tx, journal.Thing("", "token", token.id, name), "Created")
     return token
 
 
@@ -75,6 +78,7 @@ def revoke_token(tx: Transaction, subject: str, token_id: str) -> Token:
     token = tx.session.get(Token, token_id)
     if token is None or token.subject != subject:
         raise NotFound(f"You have no token with the id `{token_id}`.")
+    journal.note(tx, journal.Thing("", "token", token.id, token.name), "Revoked")
     token.revoked, token.revision = True, tx.revision
     tx.wake(ACCESS_TOPIC)
     return token

@@ -52,7 +52,13 @@ class Agent:
                 await Attempt(path.name, self._host).discard()
         await self._heartbeat.survey()  # before any job, which needs to know the GPUs
         beating = asyncio.create_task(self._heartbeat.run())
-        duties = [self._watch(), self._prune(), self._tunnels.run(), self._host.reporter.run()]
+        duties = [
+            self._watch(),
+            self._prune(),
+            self._tunnels.run(),
+            self._host.reporter.run(),
+            self._host.sampler.run(),
+        ]
         if self._config.shutdown_after:
             duties.append(rental.shut_down_when(lambda: self._heartbeat.is_abandoned))
         else:

@@ -194,9 +194,11 @@ class Attempt:
                 if status.start_ns and not status.finish_ns:
                     await self._open_to_nodes()  # first, since the report may start the node that connects
                     self.presence.start()
+                    self._host.sampler.add(self._id, self._folder, status)
                     self._report(status)
                     looking = looking or asyncio.create_task(self._look_out(status))
         self.presence.stop()
+        self._host.sampler.remove(self._id)
         if looking:
             looking.cancel()
             await asyncio.gather(looking, return_exceptions=True)

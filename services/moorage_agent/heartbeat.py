@@ -81,6 +81,7 @@ class Heartbeat:
                 await asyncio.sleep(backoff.next_delay())
                 continue
             self._hold_idleness(held=False)
+            self._host.sampler.configure(reply.sample_interval.ToNanoseconds() / 1e9, reply.dcgm_port)
             self._answered_at = asyncio.get_running_loop().time()
             if self._setup and reply.retire:
                 self._retirement = self._retirement or asyncio.create_task(self._retire())

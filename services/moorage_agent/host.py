@@ -15,6 +15,7 @@ from moorage_agent.reporter import Reporter
 from moorage_agent.runtimes.container import ContainerRuntime
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.process import ProcessRuntime
+from moorage_agent.sampling.sampler import Sampler
 from moorage_agent.serving.ports import Ports
 from moorage_agent.shipping import Shipper
 from moorage_agent.volumes.folders import Folders
@@ -34,5 +35,6 @@ class Host:
         self.ports = Ports()
         self.launcher = Launcher(self.state)
         self.reporter = Reporter(control)
+        self.sampler = Sampler(self.engine, self.inventory, bulk)
         self.shipper = Shipper(bulk)
         self.downloads = Downloads(bulk, kept.uploads)

@@ -7,12 +7,14 @@ import platform
 import shutil
 import socket
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from moorage.api.instances.v1.fleets_pb2 import Gpu, Hardware
+from moorage.api.metrics.v1.agent_pb2 import GpuUsage
 from moorage.threads import in_thread
 from moorage.units import GB
 from moorage_agent.gpus.amd import Amd
@@ -41,6 +43,7 @@ class Inventory:
         self.amd = Amd()
         self._gpus: tuple[list[Gpu], str] = [], "its GPU driver does not answer"
         self._reader: threading.Thread | None = None
+        self._meter: threading.Thread | None = None
         self._driverless = _driverless()
 
     def read(self, docker_problem: str, *, afresh: bool) -> Hardware:
@@ -61,6 +64,13 @@ class Inventory:
             nvcc=find_program("nvcc") is not None,
             addresses=[address for address, name in interfaces().items() if not name.startswith(_NOT_FOR_NODES)],
         )
+
+    def gpu_usage(self, ids: Collection[str]) -> dict[str, GpuUsage]:
+        found: dict[str, GpuUsage] = {}
+        if ids and not (self._meter and self._meter.is_alive()):
+            self._meter = in_thread(lambda: found.update(self._nvidia.usage(ids) or self.amd.usage(ids)))
+            self._meter.join(DRIVER_PATIENCE)
+        return dict(found)
 
     def _read_gpus(self, afresh: bool) -> None:
         gpus = self._nvidia.read() or self.amd.read(afresh=afresh)

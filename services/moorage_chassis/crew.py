@@ -7,6 +7,7 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
+from moorage.wire.channels import TRACE
 from moorage_chassis.reconcile import reconcile
 from moorage_chassis.service import Chassis
 from moorage_chassis.wakeups import Alarm
@@ -41,7 +42,7 @@ class Crew:
             self._tasks.create_task(self._attend(row_id))
         for row_id, alarm in self._alarms.items():
             if row_id in earlier and earlier[row_id] != self._revisions.get(row_id):
-                alarm.ring()
+                alarm.ring(TRACE.get())
 
     async def _attend(self, row_id: str) -> None:
         """It is never cancelled from outside, since a call in a thread would go on unseen."""

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from moorage.api.common.v1 import diagnostics_pb2
+from moorage.api.common.v1 import diagnostics_pb2, events_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import Unavailable
 from moorage.wire.channels import MAX_REQUEST_SIZE
+from moorage_chassis.db.journal import JournalApi
 from moorage_chassis.db.migrate import migrate
 from moorage_chassis.leader import lead
 from moorage_chassis.rpc import standard
@@ -58,8 +59,10 @@ async def _listen(chassis: Chassis, service: Service, access: Access) -> AsyncIt
     async def probe(name: str) -> bool:
         return access.synced.is_set()
 
+    chassis.telemetry.census = service.census
     endpoints = (
         Endpoint.of(diagnostics_pb2, chassis.telemetry),
+        *([Endpoint.of(events_pb2, JournalApi(chassis.db, chassis.wiring.name))] if service.schema else ()),
         standard.health(descriptors, probe),
         standard.reflect(descriptors, Permission.PERMISSION_SERVICE),
         *service.endpoints,  # last, so that a service's own health or reflection wins

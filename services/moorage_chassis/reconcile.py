@@ -8,6 +8,7 @@ from datetime import datetime
 import grpc
 
 from moorage.errors import MoorageError
+from moorage.wire.channels import TRACE
 from moorage.wire.status import from_rpc_error
 from moorage_chassis.db.database import Deposed
 from moorage_chassis.telemetry import Telemetry
@@ -29,18 +30,20 @@ async def reconcile(
     goes_on: Callable[[], bool] = lambda: True,
 ) -> None:
     """Runs a pass now, whenever the alarm rings, when work is due, and again after a failure."""
-    backoff = world.backoff(5)
+    backoff, cause = world.backoff(5), TRACE.get()
+    telemetry.reconcile_errors.labels(name)  # a counter that starts at 1 shows no increase
     while goes_on():
         try:
-            with telemetry.reconcile_seconds.labels(name).time():
+            with telemetry.reconcile_seconds.labels(name).time(), telemetry.tracing.span(name, cause):
                 due = await run_pass()
         except Deposed:
             raise
         except Exception as error:
             telemetry.reconcile_errors.labels(name).inc()
-            cause = from_rpc_error(error) if isinstance(error, grpc.RpcError) else error
-            log.warning("%s failed and will try again: %s", name, cause, exc_info=not isinstance(cause, MoorageError))
+            why = from_rpc_error(error) if isinstance(error, grpc.RpcError) else error
+            log.warning("%s failed and will try again: %s", name, why, exc_info=not isinstance(why, MoorageError))
             await asyncio.sleep(backoff.next_delay())
             continue
         backoff.reset()
-        await alarm.wait(SAFETY_NET if due is None else (due - world.now()).total_seconds())
+        lag, cause = await alarm.wait(SAFETY_NET if due is None else max(0, (due - world.now()).total_seconds()))
+        telemetry.reconcile_lag.labels(name).observe(lag)

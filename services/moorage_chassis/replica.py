@@ -21,10 +21,16 @@ class Replica(Generic[Item]):
         self.items: Mapping[str, Item] = {}
         """Replaced on each change and never altered, so that a transaction's thread can read it."""
 
-    async def follow(self, watch: Callable[[str], AsyncIterable[WatchResponse[Item]]]) -> None:
+    async def follow(
+        self,
+        watch: Callable[[str], AsyncIterable[WatchResponse[Item]]],
+        on_change: Callable[[Item | None, Item], None] = lambda earlier, item: None,
+    ) -> None:
         async for batch in follow(watch, self._chassis.world.backoff()):
             items = {} if batch.snapshot else dict(self.items)
             for item in batch.items:
+                if not batch.snapshot:
+                    on_change(items.get(self._key(item)), item)
                 if self._is_live(item):
                     items[self._key(item)] = item
                 else:

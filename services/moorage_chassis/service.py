@@ -1,5 +1,6 @@
 """What a service is given, and what it gives back."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +17,8 @@ from moorage_chassis.db.migrate import Schema
 from moorage_chassis.leader import Duty
 from moorage_chassis.reconcile import Pass, reconcile
 from moorage_chassis.rpc.calls import Endpoint
-from moorage_chassis.telemetry import Telemetry
+from moorage_chassis.telemetry import Census, Telemetry
+from moorage_chassis.tracing import Tracing
 from moorage_chassis.vault import Vault
 from moorage_chassis.wakeups import Alarm
 from moorage_chassis.world import World
@@ -35,6 +37,7 @@ class Wiring:
     blobs: Path
     service_key: str = field(repr=False)
     encryption_key: str = field(repr=False)
+    trace_collector: str = ""
 
 
 class Chassis:
@@ -43,7 +46,7 @@ class Chassis:
     def __init__(self, wiring: Wiring, world: World) -> None:
         self.wiring = wiring
         self.world = world
-        self.telemetry = Telemetry()
+        self.telemetry = Telemetry(Tracing(wiring.name, wiring.trace_collector))
         self.vault = Vault(wiring.encryption_key)
         self._channels: dict[str, grpc.aio.Channel] = {}
 
@@ -69,6 +72,7 @@ class Chassis:
         for part in ("db", "blobs"):
             if part in vars(self):
                 getattr(self, part).close()
+        await asyncio.to_thread(self.telemetry.tracing.close)
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,4 @@ class Service:
     """Runs on every replica."""
     duties: Sequence[Duty] = ()
     """Runs on the leader."""
+    census: Census | None = None

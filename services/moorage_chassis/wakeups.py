@@ -3,8 +3,15 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 SAFETY_NET = 30.0
+
+
+class Waking(NamedTuple):
+    lag: float = 0
+    """Seconds since the first ring, or since it was due."""
+    cause: str = ""
 
 
 class Alarm:
@@ -12,15 +19,30 @@ class Alarm:
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
+        self._rung_at = 0.0
+        self._cause = ""
 
-    def ring(self) -> None:
+    def ring(self, cause: str = "") -> None:
+        """`cause` is the trace of the call that rings it."""
+        if not self._rung.is_set():
+            self._rung_at = asyncio.get_running_loop().time()
+        self._cause = self._cause or cause
         self._rung.set()
 
-    async def wait(self, timeout: float = SAFETY_NET) -> None:
+    async def wait(self, timeout: float = SAFETY_NET, *, linger: float = 0) -> Waking:
+        """It lingers after a ring, and the rings of that time are merged too."""
+        clock = asyncio.get_running_loop().time
+        due = clock() + min(timeout, SAFETY_NET)
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(timeout, SAFETY_NET)):
+            async with asyncio.timeout_at(due):
                 await self._rung.wait()
+        if self._rung.is_set():
+            due = min(due, self._rung_at)
+            if linger:
+                await asyncio.sleep(linger)
         self._rung.clear()
+        cause, self._cause = self._cause, ""
+        return Waking(max(0, clock() - due), cause)
 
 
 class Wakeups:
@@ -39,10 +61,10 @@ class Wakeups:
             if not self._alarms[topic]:
                 del self._alarms[topic]
 
-    def fire(self, topics: Iterable[str]) -> None:
+    def fire(self, topics: Iterable[str], cause: str = "") -> None:
         for topic in topics:
             for alarm in self._alarms.get(topic, ()):
-                alarm.ring()
+                alarm.ring(cause)
 
     def fire_all(self) -> None:
         self.fire(self._alarms)

@@ -6,9 +6,11 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import product
 from typing import TypeVar
 
 import grpc
+from prometheus_client import Counter
 
 from moorage.api.offers.v1.backends_pb2 import Backend
 from moorage.api.offers.v1.internal_pb2 import FindAccessRequest, LiftHoldRequest, PlaceHoldRequest
@@ -19,7 +21,7 @@ from moorage_chassis.service import Chassis
 from moorage_chassis.world import run_in
 from moorage_clouds import providers
 from moorage_clouds.contract import Account, Cloud, Owner
-from moorage_clouds.errors import Denied
+from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut, Unsure
 from moorage_clouds.policy import CloudPolicy
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ T = TypeVar("T")
 CALLS_AT_ONCE = 32
 # Credentials from the environment can become another account's, where every machine would seem to be gone.
 PROVE_ACCOUNT_EVERY = timedelta(minutes=5)
+_ERRORS = {Unsure: "unsure", Refused: "refused", SoldOut: "sold_out", NoQuota: "no_quota", Denied: "denied"}
 
 
 @dataclass(frozen=True)
@@ -43,17 +46,27 @@ class Clouds:
         self._offers = OffersInternalServiceStub(chassis.peer("offers"))
         self._sessions: dict[tuple[str, str], _Session] = {}
         self._turns: dict[tuple[str, str], asyncio.Lock] = {}
+        self._errors = Counter(
+            "moorage_provider_errors",
+            "Failed calls to clouds.",
+            ["backend", "kind"],
+            registry=chassis.telemetry.registry,
+        )
+        for labels in product(providers.installed(), _ERRORS.values()):
+            self._errors.labels(*labels)  # a counter that starts at 1 shows no increase
 
     async def backends(self, project: str = "", backend: str = "") -> Sequence[Backend]:
         return list((await self._offers.FindAccess(FindAccessRequest(project=project, type=backend))).backends)
 
     async def call(self, project: str, backend: str, work: Callable[[Cloud], T]) -> T:
         """Raises CloudError."""
-        cloud = await self._open(project, backend)
         try:
+            cloud = await self._open(project, backend)
             return await run_in(self._threads, lambda: work(cloud))
-        except Denied:
-            self._sessions.pop((project, backend), None)  # the user may renew what an SDK reads only once
+        except CloudError as error:
+            self._errors.labels(backend, _ERRORS.get(type(error), "refused")).inc()
+            if isinstance(error, Denied):
+                self._sessions.pop((project, backend), None)  # the user may renew what an SDK reads only once
             raise
 
     async def hold(self, record_id: str, project: str, backend: str, description: str) -> None:

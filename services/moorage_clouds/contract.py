@@ -209,5 +209,8 @@ class Provider(Protocol):
     def rents(self, spec: BackendSpec, instance_type: str) -> bool:
         """The type is in lower case."""
 
+    def disk_price(self, region: str) -> float:
+        """Dollars a month for each GB of a volume."""
+
     def connect(self, spec: BackendSpec, owner: Owner) -> Cloud:
         """Makes no call."""

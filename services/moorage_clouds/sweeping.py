@@ -5,11 +5,13 @@ import logging
 from abc import ABC, abstractmethod
 from datetime import datetime
 
+from prometheus_client import Counter
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.sweep_pb2 import Finding, SweepResponse
 from moorage_chassis.service import Chassis
 from moorage_chassis.wakeups import Alarm
+from moorage_clouds import providers
 from moorage_clouds.access import Clouds
 from moorage_clouds.errors import CloudError
 
@@ -26,6 +28,14 @@ class Sweep(ABC):
         self._chassis = chassis
         self._clouds = clouds
         self._due = chassis.world.now()
+        self._leaks = Counter(
+            "moorage_leaks_found",
+            "Things that a sweep found without a record.",
+            ["backend"],
+            registry=chassis.telemetry.registry,
+        )
+        for backend in providers.installed():
+            self._leaks.labels(backend)
 
     @abstractmethod
     def used_places(self, session: Session) -> list[Place]: ...
@@ -47,6 +57,7 @@ class Sweep(ABC):
                 failures.setdefault((place[1], str(error)), []).append(place[2])
             else:
                 response.findings.extend(findings)
+                self._leaks.labels(place[1]).inc(0 if dry_run else sum(found.leaked for found in findings))
 
         await asyncio.gather(*map(visit, sorted(places)))
         for (backend, error), regions in failures.items():

@@ -2,16 +2,25 @@
 
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_instances import removal, store, topics
 from moorage_instances.renting import orders
 from moorage_instances.tables import INSTANCES, Instance, Phase
+
+MAX_PROBLEM = 300
 
 
 def record(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:
     instance.seen_at = tx.now
     if instance.status == InstanceStatus.pending:
         INSTANCES.move(tx, instance, InstanceStatus.idle, "Ready")
+    if instance.contact > Contact.reachable:
+        journal.note(tx, instance, "Its agent is heard again")
+    known = {gpu.id: gpu.problem for gpu in instance.hardware.gpus} if instance.hardware else {}
+    for number, gpu in enumerate(beat.hardware.gpus):
+        if gpu.problem != known.get(gpu.id, ""):
+            journal.note(tx, instance, f"GPU {number} {gpu.problem[:MAX_PROBLEM] or 'works again'}")
     news = Contact.reachable, beat.hardware, beat.setup if beat.HasField("setup") else None, ""
     if (instance.contact, instance.hardware, instance.setup, instance.problem) != news:
         instance.contact, instance.hardware, instance.setup, instance.problem = news

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.states_pb2 import Contact
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
@@ -12,6 +13,7 @@ from moorage_chassis.wakeups import Alarm
 from moorage_instances import store, topics
 from moorage_instances.policy import Policy
 from moorage_instances.tables import Instance
+from moorage_instances.views import CONTACT_MESSAGES
 
 
 def silence_limit_of(instance: Instance, policy: Policy) -> timedelta:
@@ -47,6 +49,7 @@ class LivenessJudge:
     def _mark(self, tx: Transaction, now: datetime) -> None:
         for instance, contact in self._verdicts(tx.session, now):
             instance.contact = contact
+            journal.note(tx, instance, CONTACT_MESSAGES[contact])
             store.publish(tx, instance, topics.MEMBERSHIP, topics.REMOVALS)
 
     def _verdicts(self, session: Session, now: datetime) -> list[tuple[Instance, Contact.Enum.ValueType]]:

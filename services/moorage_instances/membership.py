@@ -13,6 +13,7 @@ from moorage.errors import FailedPrecondition
 from moorage.wire.backends import LOCAL, REMOTE
 from moorage.wire.fleet_rules import place_of
 from moorage.wire.messages import copy_of
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_instances import removal, store, topics
@@ -86,6 +87,8 @@ def _changes_to_rented(session: Session, fleet: Fleet, spec: FleetSpec) -> Chang
 def apply(tx: Transaction, vault: Vault, project: str, spec: FleetSpec) -> Fleet:
     changes = changes_for(tx.session, project, spec)
     fleet = changes.fleet or _new_fleet(tx, project, spec.name or f"fleet-{tx.world.new_id()[:8]}", FleetSpec())
+    if changes.fleet:
+        journal.note(tx, fleet, "Applied again")
     public = copy_of(spec)
     public.ClearField("hosts")
     public.name = fleet.name
@@ -181,6 +184,7 @@ def _new_instance(tx: Transaction, fleet: Fleet, number: int, hostname: str, mes
         hostname=hostname,
         blocks=fleet.spec.blocks,
         held_blocks=0,
+        created_at=tx.now,
         drained=False,
         ssh_revision=0,
         problem="",

@@ -33,6 +33,8 @@ class Policy:
     max_offers: int
     provisioning_timeout: timedelta | None
     shutdown_after: timedelta
+    sample_interval: timedelta
+    dcgm_port: int
 
     def provisioning_limit(self, offer: Offer) -> timedelta:
         return self.provisioning_timeout or provisioning_deadline(offer.backend, offer.instance_type)

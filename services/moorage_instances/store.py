@@ -9,7 +9,7 @@ from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.errors import NotFound
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
-from moorage_instances import topics
+from moorage_instances import metering, topics
 from moorage_instances.tables import ORDERS, Fleet, Instance, Order
 
 LIVE = select(Instance).where(Instance.current_name.is_not(None))
@@ -17,6 +17,7 @@ LIVE = select(Instance).where(Instance.current_name.is_not(None))
 
 def publish(tx: Transaction, instance: Instance, *also: str) -> None:
     instance.revision = tx.revision
+    metering.update(tx, instance)
     tx.wake(topics.INSTANCES, *also, *[topics.RENTALS] * (instance.machine is not None))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from moorage.api.common.v1.events_pb2 import Charge, Subject
 from moorage.api.instances.v1.fleets_pb2 import Hardware, Setup
 from moorage.api.instances.v1.renting_pb2 import OrderSpec, Rental, Trail
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, SshHost
@@ -64,6 +65,8 @@ class Instance(Resource, Base):
     removal_at: Mapped[datetime | None]
     forced: Mapped[bool]
     order_id: Mapped[str | None] = mapped_column(index=True)  # the order that it is kept for
+    created_at: Mapped[datetime]
+    charge: Mapped[Charge | None] = mapped_column(Proto(Charge))  # the last that the ledger was told, without its time
 
     fleet: Mapped[Fleet] = relationship(lazy="joined", innerjoin=True)
     holdings: Mapped[list["Holding"]] = relationship(cascade="all, delete-orphan", lazy="joined")
@@ -73,6 +76,16 @@ class Instance(Resource, Base):
     def rented(self) -> "Machine":
         assert self.machine is not None
         return self.machine
+
+    @property
+    def price(self) -> float:
+        if self.machine:
+            return self.machine.rental.offer.price
+        return self.ssh.price if self.ssh and self.ssh.HasField("price") else self.fleet.spec.price
+
+    @property
+    def within(self) -> Subject:
+        return self.fleet.subject
 
 
 class Phase(StrEnum):
@@ -115,6 +128,7 @@ class Order(Resource, Base):
     __tablename__ = "orders"
     __table_args__ = (Index(None, "status"), Index(None, "fleet_id", "sequence"), Index(None, "released"))
 
+    name: Mapped[str]  # of the run or fleet that has placed it
     status: Mapped[OrderStatus.Enum.ValueType] = mapped_column(ProtoEnum(OrderStatus.Enum))
     spec: Mapped[OrderSpec] = mapped_column(Proto(OrderSpec))
     trail: Mapped[Trail] = mapped_column(Proto(Trail))
@@ -124,6 +138,10 @@ class Order(Resource, Base):
     released: Mapped[bool]
     fleet_id: Mapped[str | None] = mapped_column(ForeignKey(Fleet.id))
     to_rent: Mapped[int]
+
+    @property
+    def within(self) -> Subject:
+        return Subject(kind="fleet" if self.for_fleet else "run", name=self.name)
 
 
 class HostKey(Base):
@@ -169,7 +187,6 @@ class Tombstone(Base):
 
 
 INSTANCES = Lifecycle(
-    "instance",
     InstanceStatus.Enum,
     initial=InstanceStatus.pending,
     moves={
@@ -182,7 +199,6 @@ INSTANCES = Lifecycle(
 )
 
 FLEETS = Lifecycle(
-    "fleet",
     FleetStatus.Enum,
     initial=FleetStatus.active,
     moves={
@@ -192,7 +208,6 @@ FLEETS = Lifecycle(
 )
 
 ORDERS = Lifecycle(
-    "order",
     OrderStatus.Enum,
     initial=OrderStatus.submitted,
     moves={

@@ -13,7 +13,7 @@ from moorage_instances.tables import Fleet, Instance, Order
 
 LOOPBACK = "127.0.0.1"
 
-_CONTACT_MESSAGES = {
+CONTACT_MESSAGES = {
     Contact.unreachable: "Its agent has missed its heartbeats",
     Contact.lost: "Its agent has been silent for so long that its jobs were given up",
 }
@@ -63,7 +63,7 @@ def instance_message(instance: Instance) -> pb.Instance:
         fleet=instance.fleet.name,
         status=instance.status,
         contact=instance.contact,
-        status_message=instance.message if leaving else _CONTACT_MESSAGES.get(instance.contact, instance.message),
+        status_message=instance.message if leaving else CONTACT_MESSAGES.get(instance.contact, instance.message),
         hardware=instance.hardware,
         blocks=block_count_of(instance),
         allocations=_allocations(instance),
@@ -79,6 +79,7 @@ def instance_message(instance: Instance) -> pb.Instance:
         rules=spec.rules,
         setup=instance.setup,
         order_id=instance.order_id or "",
+        price=instance.price,
     )
     if machine := instance.machine:
         message.rental.CopyFrom(machine.rental)

@@ -8,16 +8,25 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.volumes.v1.volumes_pb2 import Volume
 from moorage.errors import InvalidArgument, Violation
+from moorage.units import format_duration
 from moorage.wire.nodes import node_count, sharing_problem, volume_names
 from moorage.wire.replicas import parts_of
 from moorage.wire.service_rules import violations_of_run
+from moorage_jobs.policy import Policy
 from moorage_jobs.specs import uploads_of
 from moorage_jobs.tables import Upload
 from moorage_jobs.volume_choice import USABLE
 
+FEWEST_SAMPLES = 3
 
-def check_spec(spec: RunSpec) -> None:
+
+def check_spec(spec: RunSpec, policy: Policy) -> None:
     _refuse(violations_of_run(spec))
+    shortest, window = policy.sample_interval * FEWEST_SAMPLES, spec.utilization_policy.time_window.ToTimedelta()
+    if spec.HasField("utilization_policy") and not shortest <= window <= policy.keep_samples:
+        bounds = f"{format_duration(shortest)} to {format_duration(policy.keep_samples)}"
+        phrase = f"must be from {bounds}: three of the server's `sample_interval`, up to its `keep_samples`"
+        _refuse([Violation("utilization_policy.time_window", phrase)])
     nodes = max(map(node_count, parts_of(spec)))
     problems = enumerate(sharing_problem(mount.names, nodes) for mount in spec.volumes)
     _refuse([Violation(f"volumes[{index}]", problem) for index, problem in problems if problem])

@@ -90,7 +90,10 @@ def placement_of(shape: Shape, host: Instance, allocation: Allocation) -> Placem
         host_mounts=runtime == Runtime.container and not host.rules.forbid_host_mounts,
         account=host.rules.users.get(shape.user, ""),
         volume_ids=volume_choice.chosen(shape, host),
-        price=host.rental.offer.price,
+        price=host.price,
+        share=share,
+        gpu_memory=sum(gpu.memory for gpu in hardware.gpus if gpu.id in allocation.gpu_ids),
+        backend=host.backend,
     )
 
 

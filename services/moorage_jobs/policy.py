@@ -12,3 +12,5 @@ class Policy:
     max_upload_size: int
     log_quota: int
     start_timeout: timedelta
+    sample_interval: timedelta
+    keep_samples: timedelta

@@ -19,6 +19,7 @@ MAX_STEPS = 200
 def follow_order(tx: Transaction, gang: Gang, order: Order) -> None:
     first, record = gang[0], _edit(gang[0])
     for message in order.steps[record.steps_of_order :]:
+        first.renting_since = first.renting_since or tx.now
         record.steps.append(Step(number=record.steps[-1].number + 1 if record.steps else 1, message=message))
         progress.move_run(tx, first.run, RunStatus.provisioning, message)
     record.steps_of_order = len(order.steps)

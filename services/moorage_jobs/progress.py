@@ -6,19 +6,22 @@ from typing import NamedTuple, TypeAlias
 
 from google.protobuf.duration_pb2 import Duration
 
+from moorage.api.common.v1.events_pb2 import Charge
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import StartupOrder
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReason, RunStatus
 from moorage.units import format_duration
 from moorage.wire.messages import copy_of
-from moorage.wire.times import as_datetime
+from moorage.wire.times import as_datetime, timestamp
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_jobs import retry, store, submission, topics
 from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Run, Service
 
 MAX_MESSAGE = 1000
 INTERRUPTED = AttemptReason.interrupted_by_no_capacity
+IDLE_GPU = AttemptReason.terminated_due_to_utilization_policy
 
 Gang = Sequence[Attempt]
 """One attempt for each node of a run, by rank."""
@@ -31,6 +34,7 @@ _FINAL_STATUS = {
     AttemptReason.terminated_by_user: AttemptStatus.terminated,
     AttemptReason.terminated_by_server: AttemptStatus.terminated,
     AttemptReason.scaled_down: AttemptStatus.terminated,
+    IDLE_GPU: AttemptStatus.terminated,
     AttemptReason.aborted_by_user: AttemptStatus.aborted,
 }
 # What is said of an attempt that was asked to end.
@@ -78,7 +82,9 @@ def assign(tx: Transaction, gang: Gang, berths: Sequence[Berth]) -> None:
         attempt.instance_id, attempt.placement, attempt.sealed_host_env = placement.instance_id, placement, env
         attempt.placed_at = tx.now
         tx.wake(*[topics.MOUNTS] * attempt.has_volumes)
-        ATTEMPTS.move(tx, attempt, AttemptStatus.provisioning, f"Starting on `{placement.instance}`")
+        charge = Charge(time=timestamp(tx.now), instance_id=placement.instance_id, user=attempt.run.user_name)
+        charge.share, charge.gpus = placement.share, len(placement.gpu_ids)
+        ATTEMPTS.move(tx, attempt, AttemptStatus.provisioning, f"Starting on `{placement.instance}`", charge)
     move_run(tx, gang[0].run, RunStatus.provisioning, f"Starting on {_hosts_of(gang)}")
     start_those_due(tx, gang)
 
@@ -100,12 +106,25 @@ def retire(tx: Transaction, gang: Gang) -> None:
     _settle(tx, gang)
 
 
+def stop_idle(tx: Transaction, attempt: Attempt, message: str) -> None:
+    if attempt.status == AttemptStatus.running:
+        attempt.reason = IDLE_GPU
+        ATTEMPTS.move(tx, attempt, AttemptStatus.terminating, message)
+        _tell_agent(tx, attempt)
+        others = [each for each in store.gang_of(tx.session, attempt) if each is not attempt]
+        _stop(tx, others, AttemptReason.terminated_by_server, _of_node(attempt))
+        if attempt.run.status != RunStatus.terminating:
+            move_run(tx, attempt.run, RunStatus.terminating, _of_node(attempt))
+
+
 def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None) -> None:
     spec = copy_of(gang[0].run.spec)
     spec.dev_environment.ClearField("inactivity_duration")
     if limit is not None:
         spec.dev_environment.inactivity_duration.CopyFrom(limit)
     gang[0].run.spec, gang[0].run.revision = spec, tx.revision
+    value = "off" if limit is None else format_duration(limit.ToTimedelta())
+    journal.note(tx, gang[0].run, f"Set `inactivity_duration` to {value}")
     tx.wake(topics.of_run(gang[0].run.id))
     if gang[0].assignment_revision:
         _tell_agent(tx, gang[0])
@@ -181,10 +200,16 @@ def _stop(tx: Transaction, gang: Gang, reason: Reason, message: str) -> None:
 
 def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> None:
     """Having been asked to end outranks whatever else ended it, but for the interruption that made a peer fail."""
-    if attempt.reason and (attempt.reason, reason) != (AttemptReason.terminated_by_server, INTERRUPTED):
+    if attempt.reason == IDLE_GPU:
+        reason, message = IDLE_GPU, attempt.message
+    elif attempt.reason and (attempt.reason, reason) != (AttemptReason.terminated_by_server, INTERRUPTED):
         reason, message = attempt.reason, _ASKED[attempt.reason] + ("" if attempt.started_at else " before it started")
     attempt.reason, attempt.finished_at, attempt.sealed_host_env = reason, attempt.finished_at or tx.now, None
-    ATTEMPTS.move(tx, attempt, _FINAL_STATUS.get(reason, AttemptStatus.failed), message)
+    attempt.closed_at = tx.now
+    # It may have ended long before the server heard of it. A host's clock cannot move that out of these bounds.
+    held_until = attempt.placed_at and min(max(attempt.placed_at, attempt.finished_at), tx.now)
+    charge = Charge(time=timestamp(held_until), ended=True) if held_until else None
+    ATTEMPTS.move(tx, attempt, _FINAL_STATUS.get(reason, AttemptStatus.failed), message, charge)
     tx.wake(topics.SCHEDULE, topics.of_run(attempt.run.id), *[topics.MOUNTS] * attempt.has_volumes)
     if attempt.assignment_revision:
         _tell_agent(tx, attempt)
@@ -225,6 +250,7 @@ def _after_failure(tx: Transaction, gang: Gang, culprit: Attempt) -> None:
         _end_run(tx, gang, RunStatus.failed, verdict, message + note)
         return
     run.failing_since, run.failures = verdict.streak.since, verdict.streak.length
+    run.retries += 1
     for attempt in gang:
         attempt.latest = False
     number, pause = culprit.number + 1, format_duration(verdict.at - tx.now)

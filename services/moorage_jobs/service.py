@@ -3,6 +3,7 @@
 from moorage.api.jobs.v1 import agent_pb2, internal_pb2, runs_pb2, uploads_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
+from moorage_jobs import census
 from moorage_jobs.api.agent import AgentApi
 from moorage_jobs.api.internal import InternalApi
 from moorage_jobs.api.runs import RunApi
@@ -33,4 +34,5 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Mounter(chassis, policy, around, term).run(),
             deployer.run,
         ],
+        census=lambda: chassis.db.read(lambda session: census.count(session, chassis.world.now())),
     )

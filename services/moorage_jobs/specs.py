@@ -101,3 +101,7 @@ def _container_key(spec: RunSpec) -> str:
         if not all(in_job_folder(resolve(working_dir_of(spec), path)) for path in paths):
             return key
     return ""
+
+
+def type_of(spec: RunSpec) -> str:
+    return "service" if spec.HasField("service") else "dev-environment" if spec.HasField("dev_environment") else "task"

@@ -9,6 +9,7 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.wire.nodes import node_count
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
@@ -37,6 +38,7 @@ def new_run(
     *,
     name: str = "",
     parent: Run | None = None,
+    replica_num: int = 0,
 ) -> Run:
     public, sealed = specs.seal_secrets(spec, vault)
     public.name = name or spec.name
@@ -59,7 +61,9 @@ def new_run(
         failures=0,
         is_service=False,
         parent_id=parent.id if parent else None,
-        replica_num=0,
+        replica_num=replica_num,
+        type=specs.type_of(spec),
+        retries=0,
     )
     RUNS.create(tx, run, "Submitted")
     return run
@@ -94,6 +98,7 @@ def enqueue(
             has_volumes=bool(run.spec.volumes),
             preparations=Preparations(),
             submitted_at=tx.now,
+            queued_at=not_before or tx.now,
             folder="",
             log_quota=log_quota,
             log_dropped=0,
@@ -114,6 +119,8 @@ def delete(tx: Transaction, run: Run) -> None:
         if own.live:
             raise FailedPrecondition("Its service has not taken note of that replica's end yet.", reason="RUN_ACTIVE")
         tx.session.delete(own)
+    if tx.actor and not run.parent_id:
+        journal.note(tx, run, "Deleted")
     run.deleted, run.current_name, run.spec, run.revision = True, None, RunSpec(), tx.revision
     tx.wake(topics.DELETED_RUNS, topics.of_run(run.id))
 

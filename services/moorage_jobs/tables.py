@@ -4,6 +4,7 @@ from pathlib import Path
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from moorage.api.common.v1.events_pb2 import Subject
 from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.internal_pb2 import Preparations, ServiceRecord
 from moorage.api.jobs.v1.runs_pb2 import Placement
@@ -46,6 +47,18 @@ class Run(Resource, Base):
     is_service: Mapped[bool] = mapped_column(default=False)  # it then has replicas, and no attempts
     parent_id: Mapped[str | None]  # a replica's service
     replica_num: Mapped[int] = mapped_column(default=0)
+    type: Mapped[str]  # as in its file
+    retries: Mapped[int] = mapped_column(default=0)
+
+    @property
+    def subject(self) -> Subject:
+        if self.parent_id:
+            return Subject(kind="replica", id=self.id, name=f"{self.name}-{self.replica_num}")
+        return super().subject
+
+    @property
+    def within(self) -> Subject | None:
+        return Subject(kind="run", id=self.parent_id, name=self.name) if self.parent_id else None
 
 
 class Attempt(Resource, Base):
@@ -76,6 +89,8 @@ class Attempt(Resource, Base):
     rent_problem: Mapped[str] = mapped_column(default="")
 
     preparations: Mapped[Preparations] = mapped_column(Proto(Preparations))
+    queued_at: Mapped[datetime]  # after any pause
+    renting_since: Mapped[datetime | None]
     placed_at: Mapped[datetime | None]
     instance_id: Mapped[str | None]
     placement: Mapped[Placement | None] = mapped_column(Proto(Placement))
@@ -84,6 +99,7 @@ class Attempt(Resource, Base):
     submitted_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+    closed_at: Mapped[datetime | None]  # when that was recorded, by the server's clock
     exit_code: Mapped[int | None]
     folder: Mapped[str]
     log_quota: Mapped[int]
@@ -91,6 +107,18 @@ class Attempt(Resource, Base):
     log_dropped: Mapped[int]
 
     run: Mapped[Run] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.name}-{self.job_num}-{self.run.replica_num}"
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(kind="job", id=self.id, name=self.name)
+
+    @property
+    def within(self) -> Subject:
+        return self.run.within or self.run.subject
 
 
 class Service(Base):
@@ -158,7 +186,6 @@ class Upload(Base):
 
 _RUN_ENDS = {RunStatus.pending, RunStatus.terminating, RunStatus.terminated, RunStatus.failed, RunStatus.done}
 RUNS = Lifecycle(
-    "run",
     RunStatus.Enum,
     initial=RunStatus.submitted,
     moves={
@@ -178,7 +205,6 @@ _SERVICE_LIFE = {
     RunStatus.terminating,
 }
 SERVICES = Lifecycle(
-    "run",
     RunStatus.Enum,
     initial=RunStatus.submitted,
     moves={
@@ -191,7 +217,6 @@ _FINAL = {AttemptStatus.terminated, AttemptStatus.aborted, AttemptStatus.failed,
 _ATTEMPT_ENDS = {AttemptStatus.terminating, *_FINAL}
 
 ATTEMPTS = Lifecycle(
-    "attempt",
     AttemptStatus.Enum,
     initial=AttemptStatus.submitted,
     moves={

@@ -78,7 +78,7 @@ def _run_message(run: Run, gangs: Sequence[Sequence[Attempt]], message: str) -> 
         finish_time=timestamp(run.finished_at),
         jobs=[
             pb.Job(
-                name=f"{run.name}-{each.job_num}-{each.run.replica_num}",
+                name=each.name,
                 job_num=each.job_num,
                 replica_num=each.run.replica_num,
                 attempt=attempt_message(each),
@@ -115,4 +115,6 @@ def attempt_record(attempt: Attempt) -> AttemptRecord:
         finished=ATTEMPTS.is_final(attempt.status),
         log_quota=attempt.log_quota,
         user_id=attempt.run.user_id,
+        place_time=timestamp(attempt.placed_at),
+        close_time=timestamp(attempt.closed_at),
     )

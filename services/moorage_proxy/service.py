@@ -4,6 +4,7 @@ from moorage.api.proxy.envoy import discovery_pb2, loads_pb2, metrics_pb2, waiti
 from moorage.api.proxy.v1 import agent_pb2, gateways_pb2, traffic_pb2, tunnels_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
+from moorage_proxy import census
 from moorage_proxy.api.envoys import EnvoyApi
 from moorage_proxy.api.gateways import GatewayApi
 from moorage_proxy.api.traffic import TrafficApi
@@ -39,4 +40,5 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Scaler(chassis, surveyor, tally).run(),
             lambda term: Renewer(chassis, surveyor, envoys, policy, term).run(),
         ],
+        census=lambda: census.count(surveyor, tally),
     )

@@ -14,8 +14,10 @@ MAX_GAP = 5.0
 
 
 @dataclass
-class _Second:
-    at: int
+class Counts:
+    """Of one second, or of all."""
+
+    at: int = 0
     requests: int = 0
     busy: float = 0
     """In seconds, summed over requests."""
@@ -28,9 +30,10 @@ class Stats:
     """Times are seconds on a steady clock."""
 
     def __init__(self) -> None:
-        self._seconds: defaultdict[str, deque[_Second]] = defaultdict(deque)
+        self._seconds: defaultdict[str, deque[Counts]] = defaultdict(deque)
         self._heard_since = self._heard_at = float("-inf")
         self.waiting: Counter[str] = Counter()
+        self.totals: defaultdict[str, Counts] = defaultdict(Counts)
 
     def note_report(self, now: float) -> None:
         if now - self._heard_at > MAX_GAP:
@@ -42,15 +45,16 @@ class Stats:
         return now - self._heard_at <= MAX_GAP and now - self._heard_since >= seconds
 
     def count(self, service_id: str, now: float, *, requests: int = 0, busy: float = 0) -> None:
-        second = self._second(service_id, now)
-        second.requests += requests
-        second.busy += busy
+        for counts in (self._second(service_id, now), self.totals[service_id]):
+            counts.requests += requests
+            counts.busy += busy
 
     def time(self, service_id: str, now: float, histogram: Histogram) -> None:
-        second = self._second(service_id, now)
-        second.total_ms += histogram.sample_sum
-        second.at_most.update(dict(enumerate(bucket.cumulative_count for bucket in histogram.bucket)))
-        second.at_most[len(LATENCY_BOUNDS_MS)] += histogram.sample_count
+        at_most = dict(enumerate(bucket.cumulative_count for bucket in histogram.bucket))
+        for counts in (self._second(service_id, now), self.totals[service_id]):
+            counts.total_ms += histogram.sample_sum
+            counts.at_most.update(at_most)
+            counts.at_most[len(LATENCY_BOUNDS_MS)] += histogram.sample_count
 
     def load(self, service_id: str, seconds: int, now: float) -> Window:
         """Without its latency."""
@@ -69,21 +73,21 @@ class Stats:
 
     def keep_only(self, service_ids: Container[str]) -> None:
         for service_id in [each for each in self._seconds if each not in service_ids]:
-            del self._seconds[service_id]
+            del self._seconds[service_id], self.totals[service_id]
 
-    def _recent(self, service_id: str, seconds: int, now: float) -> list[_Second]:
+    def _recent(self, service_id: str, seconds: int, now: float) -> list[Counts]:
         return [each for each in self._seconds.get(service_id, ()) if each.at > now - seconds]
 
-    def _second(self, service_id: str, now: float) -> _Second:
+    def _second(self, service_id: str, now: float) -> Counts:
         seconds = self._seconds[service_id]
         if not seconds or seconds[-1].at != int(now):
-            seconds.append(_Second(int(now)))
+            seconds.append(Counts(int(now)))
         while seconds[0].at < now - max(WINDOWS):
             seconds.popleft()
         return seconds[-1]
 
 
-def _latency(seconds: Sequence[_Second]) -> Latency | None:
+def _latency(seconds: Sequence[Counts]) -> Latency | None:
     *at_most, count = (sum(each.at_most[index] for each in seconds) for index in range(len(LATENCY_BOUNDS_MS) + 1))
     if not count:
         return None

@@ -23,6 +23,8 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
         "jobs": _jobs,
         "logs": _logs,
         "proxy": partial(_proxy, layout=layout),
+        "metrics": _metrics,
+        "ledger": _ledger,
         "gateway": _gateway,
     }
     return builders[name](chassis, settings)
@@ -60,6 +62,8 @@ def _instances(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         max_offers=settings.max_offers_tried,
         provisioning_timeout=timedelta(seconds=settings.provisioning_timeout or 0) or None,
         shutdown_after=timedelta(seconds=settings.shutdown_after),
+        sample_interval=timedelta(seconds=settings.sample_interval),
+        dcgm_port=settings.dcgm_port,
     )
     return service.build(chassis, rules)
 
@@ -89,6 +93,8 @@ def _jobs(chassis: Chassis, settings: Settings) -> Service:
         max_upload_size=int(settings.max_upload_size * GB),
         log_quota=int(settings.log_quota * GB),
         start_timeout=timedelta(seconds=settings.start_timeout),
+        sample_interval=timedelta(seconds=settings.sample_interval),
+        keep_samples=timedelta(seconds=settings.keep_samples),
     )
     return service.build(chassis, rules)
 
@@ -128,6 +134,23 @@ def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         acme_ca=settings.acme_ca,
     )
     return service.build(chassis, rules)
+
+
+def _metrics(chassis: Chassis, settings: Settings) -> Service:
+    from moorage_metrics import policy, service
+
+    rules = policy.Policy(
+        sample_interval=timedelta(seconds=settings.sample_interval),
+        keep_samples=timedelta(seconds=settings.keep_samples),
+        keep_summaries=timedelta(seconds=settings.keep_summaries),
+    )
+    return service.build(chassis, rules)
+
+
+def _ledger(chassis: Chassis, settings: Settings) -> Service:
+    from moorage_ledger import service
+
+    return service.build(chassis)
 
 
 def _gateway(chassis: Chassis, settings: Settings) -> Service:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-SERVICES = ("accounts", "offers", "instances", "volumes", "jobs", "logs", "proxy", "gateway")
+SERVICES = ("accounts", "offers", "instances", "volumes", "jobs", "logs", "proxy", "metrics", "ledger", "gateway")
 
 
 class Layout:

@@ -45,6 +45,7 @@ async def hosting(
                 blobs=layout.blobs,
                 service_key=key(layout, "service"),
                 encryption_key=key(layout, "encryption"),
+                trace_collector=settings.trace_collector,
             )
             chassis = Chassis(wiring, World())
             await stack.enter_async_context(host(chassis, build(name, chassis, settings, layout)))

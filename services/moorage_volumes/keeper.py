@@ -16,6 +16,7 @@ from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
 from moorage.units import format_duration
 from moorage_chassis.crew import Crew
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
@@ -211,11 +212,13 @@ def _note_failure(tx: Transaction, volume: Volume, error: CloudError, seen: Volu
 def _mark_attached(tx: Transaction, volume: Volume, device: str) -> None:
     if volume.attachment == Attachment.attaching:
         volume.attachment, volume.device, volume.message = Attachment.attached, device, "Ready"
+        journal.note(tx, volume, f"Attached to `{volume.instance}`")
         store.publish(tx, volume)
 
 
 def _mark_detached(tx: Transaction, volume: Volume) -> None:
     volume.message = "Ready" if volume.status == VolumeStatus.active else volume.message
+    journal.note(tx, volume, f"Detached from `{volume.instance}`")
     uses.let_go(volume)
     uses.settle(tx, volume)
 

@@ -1,14 +1,19 @@
 """The start and the end of a volume's record."""
 
+from moorage.api.common.v1.events_pb2 import Charge
 from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.wire.messages import copy_of
+from moorage.wire.times import timestamp
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
+from moorage_clouds import providers
 from moorage_volumes import store, uses
 from moorage_volumes.tables import VOLUMES, Volume
 
 RUNS_NAMED = 3
+HOURS_IN_MONTH = 730
 
 
 def apply(tx: Transaction, project: str, spec: VolumeSpec) -> Volume:
@@ -47,14 +52,16 @@ def delete(tx: Transaction, volume: Volume, why: str) -> None:
 
 
 def activate(tx: Transaction, volume: Volume) -> None:
-    VOLUMES.move(tx, volume, VolumeStatus.active, "Ready")
+    price = providers.installed()[volume.backend].disk_price(volume.region) * volume.size / HOURS_IN_MONTH
+    charge = Charge(time=timestamp(tx.now), price=price, backend=volume.backend)
+    VOLUMES.move(tx, volume, VolumeStatus.active, "Ready", charge)
     volume.unused_since = None
     uses.settle(tx, volume)
 
 
 def fail(tx: Transaction, volume: Volume, why: str) -> None:
     if volume.status in (VolumeStatus.submitted, VolumeStatus.active):
-        VOLUMES.move(tx, volume, VolumeStatus.failed, why)
+        VOLUMES.move(tx, volume, VolumeStatus.failed, why, Charge(time=timestamp(tx.now), ended=True))
         uses.settle(tx, volume)
 
 
@@ -67,7 +74,7 @@ def lose_disk(tx: Transaction, volume: Volume) -> None:
 
 def finish(tx: Transaction, volume: Volume, message: str) -> None:
     if volume.status == VolumeStatus.terminating:
-        VOLUMES.move(tx, volume, VolumeStatus.terminated, message)
+        VOLUMES.move(tx, volume, VolumeStatus.terminated, message, Charge(time=timestamp(tx.now), ended=True))
         volume.current_name = None
         uses.let_go(volume)
         uses.settle(tx, volume)
@@ -83,6 +90,7 @@ def _update(tx: Transaction, volume: Volume, spec: VolumeSpec) -> Volume:
         )
     if spec != volume.spec:  # a shorter limit must not delete it on the spot
         volume.spec, volume.unused_since = _named(spec, volume.name), None
+        journal.note(tx, volume, "Changed `auto_cleanup_duration`")
         uses.settle(tx, volume)
     return volume
 

@@ -36,7 +36,7 @@ class DiskSweep(Sweep):
         finding = partial(Finding, kind="disk", backend=backend, region=region)
         advice = "It may hold data, so it stays: adopt it with `volume_id`, or delete it yourself"
         findings = [
-            finding(id=disk.id, message=f"It has no record, and bills for {disk.size:,} GB. {advice}")
+            finding(id=disk.id, leaked=True, message=f"It has no record, and bills for {disk.size:,} GB. {advice}")
             for disk in disks
             if disk.ready and not {disk.id, disk.token} & known
         ]

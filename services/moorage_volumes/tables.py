@@ -67,7 +67,6 @@ class Use(Base):
 
 
 VOLUMES = Lifecycle(
-    "volume",
     VolumeStatus.Enum,
     initial=VolumeStatus.submitted,
     moves={

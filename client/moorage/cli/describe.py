@@ -13,7 +13,7 @@ from moorage.api.jobs.v1.service_spec_pb2 import ScalingMetric
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus, Runtime
 from moorage.cli.output import Styled
-from moorage.units import count_of, dollars, format_duration, format_gb
+from moorage.units import count_of, dollars, format_duration, format_gb, spent
 from moorage.wire.replicas import replica_groups
 from moorage.wire.times import as_datetime
 
@@ -39,8 +39,12 @@ def hosts(run: Run) -> str:
 
 
 def price(run: Run) -> str:
-    hosts = {job.attempt.placement.instance: job.attempt.placement.price for job in run.jobs}
-    return f"{dollars(total)} an hour" if (total := sum(hosts.values())) else ""
+    total = sum(job.attempt.placement.price * job.attempt.placement.share for job in run.jobs)
+    return f"{dollars(total)} an hour" if total else ""
+
+
+def cost(amount: float | None) -> str:
+    return spent(amount) if amount else ""
 
 
 def replicas(spec: RunSpec) -> str:

@@ -13,7 +13,7 @@ def show_hosts(hosts: Sequence[Instance], *, verbose: bool = False, err: bool = 
     header: tuple[str, ...] = ("HOST", "ADDRESS", "STATUS", "BLOCKS IN USE", "HARDWARE", "CONTAINERS")
     more = ("NODE ADDRESS", "AGENT", "STARTED BY", "LINK", "FOLDER") * verbose
     rows = [_row(host, verbose) for host in hosts]
-    if any(host.HasField("rental") for host in hosts):
+    if any(host.HasField("rental") or host.price for host in hosts):
         header = (*header[:3], "RENTED AS", "PRICE", *header[3:])
         rows = [[*row[:3], *_rental(host, verbose), *row[3:]] for row, host in zip(rows, hosts, strict=True)]
     print_table(rows, (*header, *more), err=err)
@@ -48,7 +48,7 @@ def _status(host: Instance) -> Styled:
 
 def _rental(host: Instance, verbose: bool) -> tuple[str, str]:
     if not host.HasField("rental"):
-        return "", ""
+        return "", dollars(host.price) if host.price else ""
     offer = host.rental.offer
     words = [offer.backend, host.rental.zone, offer.instance_type, "spot" * offer.spot, host.machine_id * verbose]
     return " ".join(filter(None, words)), dollars(offer.price)

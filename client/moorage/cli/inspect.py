@@ -11,7 +11,7 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, Replica
 from moorage.cli import describe, options, service
 from moorage.cli.output import Cell, print_facts, print_json, print_table, printable, say
 from moorage.sdk.client import Client
-from moorage.units import format_bytes
+from moorage.units import format_bytes, spent
 
 PAGE_SIZE = 1000
 
@@ -36,7 +36,9 @@ def ps(everything: bool, last: int | None, verbose: bool, watch: bool, as_json: 
             print_json(ListRunsResponse(runs=runs))
         elif runs:
             extra = ("USER", "PRIORITY", "SHARE", "MESSAGE") if verbose else ()
-            print_table((_row(run, verbose) for run in runs), ("NAME", "STATUS", "HOST", "TIME", "SUBMITTED", *extra))
+            costs = client.ledger.run_costs([run.id for run in runs])
+            rows = (_row(run, costs.get(run.id), verbose) for run in runs)
+            print_table(rows, ("NAME", "STATUS", "HOST", "TIME", "COST", "SUBMITTED", *extra))
         else:
             say("No runs yet. `moorage apply -f FILE` submits one.")
         if not watch:
@@ -74,6 +76,7 @@ def get(name: str, replica: int | None, as_json: bool, project: str | None) -> N
         "Running time": describe.running_time(attempt),
         "Host": describe.hosts(run),
         "Price": describe.price(run),
+        "Cost": describe.cost(client.ledger.run_costs([run.id]).get(run.id)),
         "Runtime": describe.runtime(attempt.placement),
         "Share": describe.share(attempt.placement),
         "Folder": attempt.folder,
@@ -128,7 +131,7 @@ def _listed(client: Client, everything: bool, last: int | None) -> list[Run]:
     return list(client.runs(active_only=True, page_size=PAGE_SIZE)) or list(islice(client.runs(page_size=1), 1))
 
 
-def _row(run: Run, verbose: bool) -> list[Cell]:
+def _row(run: Run, cost: float | None, verbose: bool) -> list[Cell]:
     attempt, status = describe.attempt_of(run), describe.status(run.status)
     if run.status == RunStatus.failed and attempt.exit_code:
         status = status._replace(text=f"{status.text} ({attempt.exit_code})")
@@ -136,7 +139,7 @@ def _row(run: Run, verbose: bool) -> list[Cell]:
         serving = sum(each.phase == ReplicaPhase.serving for each in run.deployment.replicas)
         status = status._replace(text=f"{status.text} ({serving}/{run.deployment.desired})")
     row: list[Cell] = [run.name, status, describe.hosts(run), describe.running_time(attempt)]
-    row.append(describe.ago(run.submit_time))
+    row += ["" if cost is None else spent(cost), describe.ago(run.submit_time)]
     if verbose:
         row += [run.user, str(run.spec.priority), describe.share(attempt.placement), run.status_message]
     return row

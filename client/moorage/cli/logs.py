@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 
@@ -15,30 +15,16 @@ from moorage.cli.output import say, write_raw
 from moorage.units import format_bytes
 from moorage.wire.times import as_datetime
 
-MAX_COUNT = (1 << 31) - 1
-
-
-def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    from moorage.config.quantities import parse_duration
-
-    epoch = datetime.fromtimestamp(0, UTC)
-    try:
-        if "-" in text:
-            return max(epoch, datetime.fromisoformat(text).astimezone())
-        return max(epoch, datetime.now(UTC) - timedelta(seconds=parse_duration(text)))
-    except (ValueError, OverflowError):
-        raise click.BadParameter("must be a duration such as `10m`, or a time such as `2026-05-01T14:30`.") from None
-
 
 @click.command()
 @options.run_argument("name")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run has ended.")
-@click.option("--since", metavar="WHEN", callback=_moment, help="Start at a time, or a duration ago such as 10m.")
-@click.option("--tail", type=click.IntRange(0, MAX_COUNT), metavar="N", help="Start at the last N lines.")
+@click.option(
+    "--since", metavar="WHEN", callback=options.moment, help="Start at a time, or a duration ago such as 10m."
+)
+@click.option("--tail", type=click.IntRange(0, options.MAX_COUNT), metavar="N", help="Start at the last N lines.")
 @click.option("--offset", type=click.IntRange(0, sys.maxsize), default=0, metavar="N", help="Skip N bytes.")
-@click.option("--attempt", type=click.IntRange(1, MAX_COUNT), metavar="N", help="An attempt other than the latest.")
+@options.attempt
 @click.option("-t", "--timestamps", is_flag=True, help="Put the time before each line.")
 @options.job
 @options.replica

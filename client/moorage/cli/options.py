@@ -1,6 +1,7 @@
 """What several commands share."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from moorage.sdk.client import Client
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_COMPLETIONS = 200
+MAX_COUNT = (1 << 31) - 1
 WATCH_INTERVAL = 1.0
 
 project = click.option("--project", metavar="NAME", help="The project.  [default: $MOORAGE_PROJECT, or main]")
@@ -21,6 +23,9 @@ yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 job = click.option("--job", type=click.IntRange(0, 999), default=0, metavar="RANK", help="A node other than the first.")
 replica = click.option(
     "--replica", type=click.IntRange(0), metavar="N", help="Which of a service's.  [default: its oldest live one]"
+)
+attempt = click.option(
+    "--attempt", type=click.IntRange(1, MAX_COUNT), metavar="N", help="An attempt other than the latest."
 )
 host = click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where forwarded ports listen.")
 
@@ -46,6 +51,28 @@ class _ListingGroup(click.Group):
 def run_argument(name: str, **settings: Any) -> Callable[[Command], Command]:
     metavar = "RUN..." if settings.get("nargs") == -1 else "RUN"
     return click.argument(name, metavar=metavar, shell_complete=_run_names, **{"required": True, **settings})
+
+
+def moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    from moorage.config.quantities import parse_duration
+
+    epoch = datetime.fromtimestamp(0, UTC)
+    try:
+        if "-" in text:
+            return max(epoch, datetime.fromisoformat(text).astimezone())
+        return max(epoch, datetime.now(UTC) - timedelta(seconds=parse_duration(text)))
+    except (ValueError, OverflowError):
+        raise click.BadParameter("must be a duration such as `10m`, or a time such as `2026-05-01T14:30`.") from None
+
+
+until = click.option("--until", metavar="WHEN", callback=moment, help="End at a time, or a duration ago.")
+
+
+def check_span(since: datetime | None, until: datetime | None) -> None:
+    if since and until and until < since:
+        raise click.UsageError(f"--until is before --since, which is {since.astimezone():%Y-%m-%d %H:%M}.")
 
 
 def confirm(question: str, *, default: bool = False) -> None:

@@ -12,6 +12,7 @@ from moorage.config.problems import quoted
 from moorage.config.quantities import MAX_COUNT, Count, Duration, IdleLimit, Range, Size, squeezed
 from moorage.config.resources import Resources
 from moorage.config.runs import ResourceName
+from moorage.wire.fleet_rules import MAX_PRICE
 
 KUBERNETES_KEYS = ("claim_name", "storage_class_name", "access_modes", "read_only")
 
@@ -34,6 +35,7 @@ def _private(text: str) -> str:
 
 
 Blocks = Annotated[int | Literal["auto"], BeforeValidator(_blocks)]
+Price = Annotated[float, Field(ge=0, le=MAX_PRICE)]
 PrivateAddress = Annotated[str, AfterValidator(_private)]
 
 
@@ -105,6 +107,8 @@ class SshHost(_Login):
     """Its address for the other nodes."""
     blocks: Blocks | None = None
     """How many shares it is divided into. The default is the fleet's."""
+    price: Price | None = None
+    """What it costs, in dollars an hour. The default is the fleet's."""
 
     @classmethod
     def long_form(cls, text: str) -> Any:
@@ -148,6 +152,8 @@ class Fleet(Renting):
     """What its jobs may not have: `privileged`, `host-mounts`, or both."""
     users: dict[Name, Name] = {}
     """For each member, the account that their jobs run as: a name, `UID` or `UID:GID`. Others are then kept out."""
+    price: Price = 0
+    """What each of your own hosts costs, in dollars an hour, for `moorage cost`."""
 
 
 class Volume(Model):

@@ -67,7 +67,7 @@ class UtilizationPolicy(Model):
     min_gpu_utilization: Annotated[int, Field(ge=0, le=100)]
     """In percent."""
     time_window: Duration
-    """For how long it must have stayed below that: 5 minutes at least."""
+    """For how long it must have stayed below that: from 5m up to the server's `keep_samples`, which is 1h."""
 
     @model_validator(mode="after")
     def _long_enough(self) -> Self:

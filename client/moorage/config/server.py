@@ -76,6 +76,12 @@ def _https_url(text: str) -> str:
     return text
 
 
+def _collector_url(text: str) -> str:
+    if text and not re.fullmatch(rf"https?://{_ADDRESS.pattern}/?", text):
+        raise ValueError("must be `http://HOST:PORT` or `https://HOST:PORT`")
+    return text
+
+
 def _aes_key(text: str) -> str:
     try:
         size = len(base64.b64decode(text, validate=True))
@@ -276,6 +282,16 @@ class Settings(Model):
     """Where gateways get certificates. The default is Let's Encrypt's."""
     acme_ca: Text = ""
     """A PEM file with the CA of that directory's own HTTPS, if it is not a public one."""
+    sample_interval: Annotated[Duration, Field(ge=0.1, le=60)] = 10
+    """How often hosts sample what their jobs use, up to 1m. The default is 10s."""
+    keep_samples: Annotated[Duration, Field(ge=1, le=86400)] = 3600
+    """How long samples are kept in full, up to 1d. Each twelfth of that is then summed up in one. The default is 1h."""
+    keep_summaries: Annotated[Duration, Field(ge=1, le=366 * 86400)] = 7 * 86400
+    """How old those summaries may get. The default is 7d."""
+    dcgm_port: Annotated[int, Field(ge=0, le=65535)] = 9400
+    """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""
+    trace_collector: Annotated[Text, AfterValidator(_collector_url)] = ""
+    """Where traces go, by OTLP over gRPC, as in `http://127.0.0.1:4317`. By default there are none."""
     envoy_threads: Annotated[int, Field(ge=1, le=256)] = 1
     """How many cores Envoy may use. The default is one."""
     catalog: Text = ""

@@ -25,7 +25,6 @@ REFUSED_IN_RUNS = {
     "backend_options": _NO_RENTING,
     "dstack": "Moorage does not serve dstack's API",
     "schedule": "Moorage starts a run only when it is applied",
-    "utilization_policy": "Moorage does not measure the use of GPUs",
 }
 REFUSED_BY_TYPE = {
     "task": REFUSED_IN_RUNS,

@@ -59,6 +59,7 @@ def _spec(fleet: Fleet, variables: Mapping[str, str], key_of: Callable[[Login], 
     spec = spec_pb2.FleetSpec(
         name=fleet.name or "",
         blocks=_blocks(fleet.blocks),
+        price=fleet.price,
         cluster=fleet.placement == "cluster",
         env={name: fill(value, lambda variable: "") for name, value in fleet.env.items() if value is not None},
         secret_env={name: variables.get(name, "") for name, value in fleet.env.items() if value is None},
@@ -77,7 +78,9 @@ def _spec(fleet: Fleet, variables: Mapping[str, str], key_of: Callable[[Login], 
     if shared := fleet.ssh_config:
         spec.network = shared.network or ""
         for host in shared.hosts:
-            entry = spec.hosts.add(internal_ip=host.internal_ip, blocks=_blocks(host.blocks or fleet.blocks))
+            entry = spec.hosts.add(
+                internal_ip=host.internal_ip, price=host.price, blocks=_blocks(host.blocks or fleet.blocks)
+            )
             entry.login.hostname, entry.login.port = host.hostname, host.port or shared.port or 0
             entry.login.user = host.user or shared.user or ""
             entry.login.private_key = key_of(host if _has_key(host) else shared)

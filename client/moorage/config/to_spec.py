@@ -68,6 +68,9 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         spec.retry.MergeFrom(
             spec_pb2.Retry(on_events=map(spec_pb2.RetryEvent.Value, events), duration=seconds(run.retry.duration))
         )
+    if policy := run.utilization_policy:
+        spec.utilization_policy.min_gpu_utilization = policy.min_gpu_utilization
+        spec.utilization_policy.time_window.CopyFrom(seconds(policy.time_window))
     for choice in run.instances or ():
         spec.instances.add(
             name=f"{choice.fleet}-{choice.instance}" if choice.fleet else choice.name, hostname=choice.hostname

@@ -27,6 +27,8 @@ from moorage.sdk.backends import Backends
 from moorage.sdk.connection import Connection, new_id
 from moorage.sdk.fleets import Fleets
 from moorage.sdk.gateways import Gateways
+from moorage.sdk.ledger import Ledger
+from moorage.sdk.metrics import Metrics
 from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
 from moorage.sdk.services import Services
 from moorage.sdk.tunnels import Tunnel
@@ -69,6 +71,8 @@ class Client:
         self.services = Services(self, self._connection)
         self.gateways = Gateways(self._connection, self.project)
         self.backends = Backends(self._connection, self.project)
+        self.metrics = Metrics(self._connection, self.project)
+        self.ledger = Ledger(self._connection, self.project)
 
     def __enter__(self) -> Self:
         return self
@@ -208,7 +212,7 @@ class Client:
             job=job,
             attempt=attempt,
             offset=offset,
-            since=timestamp(since and since.astimezone()),
+            since=timestamp(since),
             tail=tail,
             follow=follow,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -27,6 +28,10 @@ CHANNEL_OPTIONS = (
 
 PINNED_OPTIONS = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", OWN_NAME))
 
+TRACE_HEADER = "traceparent"
+TRACE = ContextVar("trace", default="")
+"""The span that calls made here belong to. Empty outside a trace."""
+
 ChannelT = TypeVar("ChannelT", grpc.Channel, grpc.aio.Channel)
 
 
@@ -48,11 +53,20 @@ class _CallDefaults:
 
     def __init__(self, channel: grpc.Channel | grpc.aio.Channel, token: str, wait_for_ready: bool) -> None:
         self._channel = channel
-        self._defaults = {"metadata": (("authorization", f"Bearer {token}"),), "wait_for_ready": wait_for_ready}
+        self._authorization = "authorization", f"Bearer {token}"
+        self._wait_for_ready = wait_for_ready
 
     def __getattr__(self, kind: str) -> Any:
         def bind(*args: Any, **kwargs: Any) -> Any:
-            call = getattr(self._channel, kind)(*args, **kwargs)
-            return partial(call, timeout=CALL_TIMEOUT if kind == "unary_unary" else None, **self._defaults)
+            call, timeout = (
+                getattr(self._channel, kind)(*args, **kwargs),
+                CALL_TIMEOUT if kind == "unary_unary" else None,
+            )
+            return partial(self._call, call, timeout=timeout, wait_for_ready=self._wait_for_ready)
 
         return bind
+
+    def _call(self, call: Any, request: Any, **options: Any) -> Any:
+        trace = TRACE.get()
+        metadata = (self._authorization, (TRACE_HEADER, trace)) if trace else (self._authorization,)
+        return call(request, **{"metadata": metadata, **options})

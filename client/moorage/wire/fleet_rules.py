@@ -14,6 +14,7 @@ from moorage.wire.spec_rules import ACCOUNT, NAME, NAME_RULE, Problems, variable
 SSH_PORT = 22
 MAX_HOSTS = 1000
 MAX_BLOCKS = 4096
+MAX_PRICE = 10_000
 MAX_ENV_SIZE = 100 << 10
 HOSTNAME = re.compile(r"[A-Za-z0-9_:][A-Za-z0-9_.:%-]{0,252}")
 
@@ -43,6 +44,7 @@ def _fleet(spec: FleetSpec) -> Problems:
     elif spec.name and not NAME.fullmatch(spec.name):
         yield "name", NAME_RULE
     yield from _blocks("blocks", spec.blocks)
+    yield from _price("price", spec.price)
     try:
         ipaddress.IPv4Network(spec.network or "0.0.0.0/0", strict=False)
     except ValueError:
@@ -65,6 +67,8 @@ def _renting(spec: FleetSpec) -> Problems:
     renting = spec.renting
     if spec.hosts or spec.network:
         yield "renting", "cannot be set together with hosts of your own. Make two fleets"
+    if spec.price:
+        yield "price", "is for hosts of your own. A rented machine has its offer's, which `max_price` limits"
     if not 0 <= renting.min <= (renting.target or renting.min) <= most_of(renting) <= MAX_HOSTS:
         yield "renting", f"must have `min`, `target` and `max` in rising order, up to {MAX_HOSTS:,}"
     if problem := tag_problem(renting.tags):
@@ -81,6 +85,7 @@ def _hosts(spec: FleetSpec) -> Problems:
         if host.HasField("jump"):
             yield from _login(f"{field}.jump", host.jump)
         yield from _blocks(f"{field}.blocks", host.blocks)
+        yield from _price(f"{field}.price", host.price)
         try:
             ipaddress.IPv4Address(host.internal_ip or "0.0.0.0")
         except ValueError:
@@ -102,3 +107,8 @@ def _login(field: str, login: SshLogin) -> Problems:
 def _blocks(field: str, blocks: int) -> Problems:
     if not 0 <= blocks <= MAX_BLOCKS:
         yield field, f"must be at most {MAX_BLOCKS:,}"
+
+
+def _price(field: str, price: float) -> Problems:
+    if not 0 <= price <= MAX_PRICE:
+        yield field, f"must be from 0 to {MAX_PRICE:,} dollars an hour"

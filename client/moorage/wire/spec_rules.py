@@ -199,6 +199,8 @@ def _timing(spec: RunSpec) -> Problems:
         yield "stop_signal", f"must be one of {', '.join(STOP_SIGNALS)}"
     if spec.stop_grace.ToNanoseconds() > MAX_STOP_GRACE * 10**9:
         yield "stop_grace", "must be at most 1h"
+    if not 0 <= spec.utilization_policy.min_gpu_utilization <= 100:
+        yield "utilization_policy.min_gpu_utilization", "must be from 0 to 100"
     if not set(spec.retry.on_events) <= set(RetryEvent.values()) - {RetryEvent.RETRY_EVENT_UNSPECIFIED}:
         yield "retry.on_events", "has an unknown event"
 

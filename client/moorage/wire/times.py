@@ -12,7 +12,7 @@ def timestamp(time: datetime | None) -> Timestamp | None:
     if time is None:
         return None
     message = Timestamp()
-    message.FromDatetime(time)
+    message.FromDatetime(time if time.tzinfo else time.astimezone())
     return message
 
 

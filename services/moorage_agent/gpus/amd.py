@@ -8,9 +8,13 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from moorage.api.instances.v1.fleets_pb2 import Gpu
+from moorage.api.metrics.v1.agent_pb2 import GpuUsage
+from moorage_agent.gpus.grants import PCI_DEVICES
 from moorage_agent.gpus.naming import amd_name, nominal_memory
 
 TIMEOUT = 30
@@ -36,6 +40,18 @@ class Amd:
             except (subprocess.SubprocessError, OSError, ValueError, LookupError, TypeError, AttributeError):
                 self._gpus, self.problem = [], "`amd-smi` fails, or prints what Moorage cannot read. Check its driver"
         return self._gpus
+
+    def usage(self, ids: Container[str]) -> dict[str, GpuUsage]:
+        """From the driver's files, since `amd-smi` is slow."""
+        found = {}
+        for address in (each for each in self.order if each in ids):
+            with suppress(OSError, ValueError):
+                used, total = (
+                    int((PCI_DEVICES / address / f"mem_info_vram_{kind}").read_text()) for kind in ("used", "total")
+                )
+                found[address] = GpuUsage(memory_usage_bytes=used, memory_total_bytes=total)
+                found[address].util_percent = int((PCI_DEVICES / address / "gpu_busy_percent").read_text())
+        return found
 
     def _list(self, program: str) -> list[Gpu]:
         listed, facts = _ask(program, "list"), _ask(program, "static", "--asic", "--vram")

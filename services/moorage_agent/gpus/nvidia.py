@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pynvml
 
 from moorage.api.common.v1.resources_pb2 import ComputeCapability
 from moorage.api.instances.v1.fleets_pb2 import Gpu
+from moorage.api.metrics.v1.agent_pb2 import GpuUsage
 from moorage.units import GB
 from moorage_agent.gpus.naming import nominal_memory, nvidia_name
 
@@ -55,6 +57,15 @@ class Nvidia:
             gpu.problem = gpu.problem or faults.get(gpu.id, "")
         return gpus
 
+    def usage(self, ids: Container[str]) -> dict[str, GpuUsage]:
+        """Leaves out those that do not answer."""
+        found = {}
+        for index, gpu in list(self._seen.items()):
+            with suppress(pynvml.NVMLError):
+                if gpu.id in ids:
+                    found[gpu.id] = _usage(pynvml.nvmlDeviceGetHandleByIndex(index))
+        return found
+
     def _gpu(self, index: int) -> Gpu:
         """One that does not answer keeps its place, so that the others stay in their blocks."""
         try:
@@ -98,6 +109,14 @@ def _describe(device: object) -> Gpu:
         compute_capability=ComputeCapability(major=major, minor=minor),
         problem=_memory_problem(device),
     )
+
+
+def _usage(device: object) -> GpuUsage:
+    memory = pynvml.nvmlDeviceGetMemoryInfo(device)
+    usage = GpuUsage(memory_usage_bytes=memory.used, memory_total_bytes=memory.total)
+    with suppress(pynvml.NVMLError):  # a GPU that MIG has divided does not say
+        usage.util_percent = pynvml.nvmlDeviceGetUtilizationRates(device).gpu
+    return usage
 
 
 def _memory_problem(device: object) -> str:

@@ -25,11 +25,13 @@ def main(folder: AttemptFolder, listeners: list[int]) -> None:
     if os.fork():
         return
     adopt_orphans()
-    if not os.fork():
+    if not (server := os.fork()):
         from moorage_agent.reach import ssh_server  # large, and the parent does not need it
 
         ssh_server.serve(folder.read_order(), *listeners)
         return
+    with suppress(OSError):  # a full disk
+        folder.ssh_pids.write_text(f"{os.getpid()} {server}")
     for listener in listeners:
         os.close(listener)
     in_thread(lambda: _end_with_job(folder))

@@ -40,6 +40,7 @@ class Preparation:
             log_quota=self.launch.log_quota,
             node_key=node_key(self.launch)[0],
             node_address=self.launch.placement.internal_ip,
+            gpu_ids=list(self.launch.placement.gpu_ids),
         )
 
 

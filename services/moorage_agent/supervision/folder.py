@@ -33,6 +33,7 @@ class AttemptFolder:
         self._status = path / "status"
         self.order = path / "order"
         self.ssh_lock = path / "ssh.lock"
+        self.ssh_pids = path / "ssh.pids"
         # Named pipes. The supervisor holds them open, so their end of file says that it is gone.
         self.status_bell = path / "status.bell"
         self.output_bell = path / "output.bell"

@@ -35,6 +35,7 @@ class Order:
     node_address: str = ""
     offered_port: int = 0
     """A replica's `$PORT`."""
+    gpu_ids: list[str] = field(default_factory=list)
 
     def credentials(self) -> dict[str, Any]:
         """As subprocess takes them."""

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from moorage.errors import Unavailable
+from moorage.wire.channels import TRACE
 from moorage_chassis.db.dialects import READERS, Dialect
 from moorage_chassis.db.tables import ServiceState
 from moorage_chassis.wakeups import Wakeups
@@ -62,7 +63,7 @@ class Database:
 
     async def write(self, work: Callable[[Transaction], T], *, epoch: int | None = None, actor: str = "") -> T:
         """Commits `work`, unless it raises or the leader's epoch is no longer `epoch`."""
-        loop = asyncio.get_running_loop()
+        loop, cause = asyncio.get_running_loop(), TRACE.get()
 
         def run() -> T:
             with (
@@ -80,7 +81,7 @@ class Database:
                     self.dialect.announce(session.connection(), transaction.topics)
             # From the thread, because the caller may have been cancelled by now.
             if transaction.topics:
-                loop.call_soon_threadsafe(self.wakeups.fire, transaction.topics)
+                loop.call_soon_threadsafe(self.wakeups.fire, transaction.topics, cause)
             return result
 
         return await run_in(self._writer, run)

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.orm import Mapped, Session, mapped_column
+from sqlalchemy.orm import Mapped, mapped_column
 
+from moorage.api.common.v1.events_pb2 import Charge, Subject
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.tables import Event
 
 
 class IllegalMove(Exception):
@@ -16,18 +16,26 @@ class IllegalMove(Exception):
 
 
 class Resource:
-    """The columns of every table with a lifecycle. The table adds `status`, with its own enum."""
+    """The columns of every table with a lifecycle. The table adds `status`, with its own enum, and `name`."""
 
     id: Mapped[str] = mapped_column(primary_key=True)
     project: Mapped[str]
     message: Mapped[str]
     revision: Mapped[int] = mapped_column(index=True)
     status: Any
+    name: Any
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(kind=type(self).__name__.lower(), id=self.id, name=self.name)
+
+    @property
+    def within(self) -> Subject | None:
+        return None
 
 
 @dataclass(frozen=True)
 class Lifecycle:
-    kind: str
     statuses: Any
     """The protobuf enum."""
     initial: int
@@ -39,30 +47,14 @@ class Lifecycle:
 
     def create(self, tx: Transaction, row: Resource, message: str) -> None:
         tx.session.add(row)
-        self._record(tx, row, self.initial, message)
+        self._record(tx, row, self.initial, message, None)
 
-    def move(self, tx: Transaction, row: Resource, status: int, message: str) -> None:
+    def move(self, tx: Transaction, row: Resource, status: int, message: str, charge: Charge | None = None) -> None:
         if status not in self.moves.get(row.status, ()):
             names = self.statuses.Name(row.status), self.statuses.Name(status)
-            raise IllegalMove(f"{self.kind} {row.id} cannot move from {names[0]} to {names[1]}")
-        self._record(tx, row, status, message)
+            raise IllegalMove(f"{row.subject.kind} {row.id} cannot move from {names[0]} to {names[1]}")
+        self._record(tx, row, status, message, charge)
 
-    def history(self, session: Session, resource_id: str, limit: int) -> list[Event]:
-        """The latest moves, oldest first."""
-        query = select(Event).where(Event.resource_id == resource_id).order_by(Event.id.desc()).limit(limit)
-        return list(session.scalars(query))[::-1]
-
-    def _record(self, tx: Transaction, row: Resource, status: int, message: str) -> None:
+    def _record(self, tx: Transaction, row: Resource, status: int, message: str, charge: Charge | None) -> None:
         row.status, row.message, row.revision = status, message, tx.revision
-        tx.session.add(
-            Event(
-                revision=tx.revision,
-                time=tx.now,
-                project=row.project,
-                kind=self.kind,
-                resource_id=row.id,
-                status=self.statuses.Name(status),
-                message=message,
-                actor=tx.actor,
-            )
-        )
+        journal.note(tx, row, message, status=self.statuses.Name(status), charge=charge)

@@ -5,7 +5,8 @@ from datetime import datetime
 from sqlalchemy import Index
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from moorage_chassis.db.columns import Serial, new_registry
+from moorage.api.common.v1.events_pb2 import JournalEntry
+from moorage_chassis.db.columns import Proto, Serial, new_registry
 
 
 class Base(DeclarativeBase):
@@ -25,20 +26,16 @@ class ServiceState(Base):
 
 
 class Event(Base):
-    """A move of one resource from one status to another."""
+    """A move of one resource from one status to another, something that a user did, or a change in what it costs."""
 
     __tablename__ = "events"
     __table_args__ = (Index(None, "resource_id", "id"),)
 
     id: Mapped[int] = mapped_column(Serial, primary_key=True)
-    revision: Mapped[int]
-    time: Mapped[datetime]
-    project: Mapped[str]
-    kind: Mapped[str]
+    revision: Mapped[int] = mapped_column(index=True)
     resource_id: Mapped[str]
-    status: Mapped[str]
-    message: Mapped[str]
-    actor: Mapped[str]
+    is_move: Mapped[bool]
+    entry: Mapped[JournalEntry] = mapped_column(Proto(JournalEntry))
 
 
 class Receipt(Base):

@@ -17,11 +17,13 @@ from google.protobuf.message_factory import GetMessageClass
 from moorage.api.common.v1 import access_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import InvalidArgument, MoorageError, Unavailable
+from moorage.wire.channels import TRACE_HEADER
 from moorage.wire.status import DETAILS_KEY, from_rpc_error, to_status
 from moorage_chassis.rpc.access import Access, Caller
 from moorage_chassis.rpc.requests import check_request
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.telemetry import Telemetry
+from moorage_chassis.tracing import Tracing
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,8 @@ class Dispatcher:
     def _bind_method(self, endpoint: Endpoint, method: MethodDescriptor) -> Any:
         handler = getattr(endpoint.handlers, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower())
         declared: Any = method.GetOptions().Extensions[access_pb2.permission]
-        call = _Call(self.access, method, handler, declared if endpoint.permission is None else endpoint.permission)
+        permission = declared if endpoint.permission is None else endpoint.permission
+        call = _Call(self.access, self.telemetry.tracing, method, handler, permission)
         streaming = method.client_streaming or method.server_streaming
 
         async def serve(request: Any, context: Context) -> Message | None:
@@ -99,18 +102,29 @@ class Dispatcher:
 
 
 class _Call:
-    def __init__(self, access: Access, method: MethodDescriptor, handler: Callable[..., Any], permission: Any) -> None:
+    def __init__(
+        self, access: Access, tracing: Tracing, method: MethodDescriptor, handler: Callable[..., Any], permission: Any
+    ) -> None:
         self._access = access
+        self._tracing = tracing
         self._method = method
         self._request_type = GetMessageClass(method.input_type)
         self._handler = handler
         self._permission = permission
 
     async def run(self, raw: Any, context: Context) -> Message | None:
-        caller = None
+        caller, metadata = None, dict(context.invocation_metadata() or ())
         if self._permission not in (OPEN_TO_ALL, Permission.PERMISSION_INVITED):
-            authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
-            caller = await self._access.admit(str(authorization), self._permission)
+            caller = await self._access.admit(str(metadata.get("authorization", "")), self._permission)
+        name, parent = (
+            f"{self._method.containing_service.full_name}/{self._method.name}",
+            metadata.get(TRACE_HEADER, ""),
+        )
+        is_users = bool(caller and caller.kind == Kind.USER)
+        with self._tracing.span(name, str(parent) * bool(caller), is_call=True, may_start=is_users):
+            return await self._answer(raw, context, caller)
+
+    async def _answer(self, raw: Any, context: Context, caller: Caller | None) -> Message | None:
         request = self._parse_stream(raw, caller) if self._method.client_streaming else self._parse(raw, caller)
         if not self._method.server_streaming:
             reply: Message = await self._handler(request, caller)

@@ -22,6 +22,12 @@ def check_request(request: Message) -> None:
             raise InvalidArgument.of(Violation(path or "request", problem))
 
 
+def check_span(message: Any, path: str = "") -> None:
+    """For one with a `start_time` and an `end_time`."""
+    if message.HasField("end_time") and message.end_time.ToNanoseconds() < message.start_time.ToNanoseconds():
+        raise InvalidArgument.of(Violation(f"{path}end_time", "must not be before `start_time`"))
+
+
 def _problem(value: Any) -> str:
     if isinstance(value, str) and "\0" in value:
         return "must not contain a NUL character"

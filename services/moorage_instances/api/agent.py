@@ -48,6 +48,8 @@ class AgentApi:
 
         reply = await self._db.write(write)
         reply.interval.CopyFrom(duration(self._policy.heartbeat_interval))
+        reply.sample_interval.FromTimedelta(self._policy.sample_interval)
+        reply.dcgm_port = self._policy.dcgm_port
         if request.HasField("setup"):
             reply.release = bundles.release()
         return reply

@@ -13,6 +13,7 @@ from moorage.units import format_duration
 from moorage.wire.backends import LOCAL
 from moorage.wire.fleet_rules import violations_of_fleet
 from moorage.wire.ssh_keys import read_private_key
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once
@@ -112,6 +113,7 @@ class FleetApi:
             if instance.backend == LOCAL and not caller.admin:
                 raise PermissionDenied("Only a global admin may drain the server's own machine.")
             instance.drained = not request.undrain
+            journal.note(tx, instance, "Drained" if instance.drained else "Undrained")
             store.publish(tx, instance)
 
         return await self._change_instance(request, caller, drain)
@@ -125,6 +127,7 @@ class FleetApi:
         def write(tx: Transaction) -> pb.Invitation:
             def create() -> str:
                 fleet = _not_local(store.find_fleet(tx.session, request.project, request.name))
+                journal.note(tx, fleet, "Invited a host")
                 return invitations.create(tx, self._vault, fleet)
 
             if invitation := tx.session.get(Invitation, once(tx, self._vault, caller.id, request, create)):

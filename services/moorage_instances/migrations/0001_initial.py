@@ -67,6 +67,8 @@ def upgrade() -> None:
         sa.Column("removal_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("forced", sa.Boolean(), nullable=False),
         sa.Column("order_id", sa.String(), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("charge", sa.LargeBinary(), nullable=True),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("message", sa.String(), nullable=False),
@@ -91,6 +93,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "orders",
+        sa.Column("name", sa.String(), nullable=False),
         sa.Column("status", sa.String(), nullable=False),
         sa.Column("spec", sa.LargeBinary(), nullable=False),
         sa.Column("trail", sa.LargeBinary(), nullable=False),

@@ -96,14 +96,14 @@ class Keeper:
                 instance, records.refused, error, is_settled=is_first or isinstance(error, SoldOut | NoQuota)
             )
         else:
-            await self._write(instance, records.seen, found)
+            await self._write(instance, records.seen, found, self._policy.shutdown_after)
             await self._marks.after(instance.project, rental.offer, "", None)
 
     async def _settle(self, instance: Instance) -> None:
         """It is no longer wanted, so asking again could only make what must then be ended."""
         machine, was_fresh = instance.rented, self._is_fresh(instance)
         if machine.asks and (found := await self._call(instance, lambda m: m.find(machine.region, instance.id))):
-            await self._write(instance, records.seen, found)
+            await self._write(instance, records.seen, found, self._policy.shutdown_after)
         elif not was_fresh:
             await self._write(instance, records.gone)
 
@@ -129,7 +129,7 @@ class Keeper:
             silent_too_long=silence >= self._patience_with(instance).total_seconds(),
         )
         if found:
-            await self._write(instance, records.seen, found)
+            await self._write(instance, records.seen, found, self._policy.shutdown_after)
         step = fate.next_step(standing, found)
         was_taken = found is not None and found.cause == contract.Cause.INTERRUPTED and not machine.interrupted
         if step == Step.GIVE_UP or (step == Step.BURY and (was_taken or not standing.is_doomed)):

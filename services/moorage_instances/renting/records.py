@@ -1,12 +1,14 @@
 """Writes down what a provider has said of a machine."""
 
+from datetime import timedelta
+
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.units import capitalized
 from moorage_chassis.db.database import Transaction
 from moorage_clouds import contract
 from moorage_clouds.contract import Cause, State
 from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut
-from moorage_instances import removal, store, topics
+from moorage_instances import metering, removal, store, topics
 from moorage_instances.renting import orders
 from moorage_instances.renting.scouting import describe, key_of, region_key
 from moorage_instances.tables import Instance, Phase
@@ -16,13 +18,17 @@ MAX_PROBLEM = 600
 _LATE_FAILURES = {Cause.SOLD_OUT: SoldOut, Cause.INTERRUPTED: SoldOut, Cause.NO_QUOTA: NoQuota}
 
 
-def seen(tx: Transaction, instance: Instance, found: contract.Machine) -> None:
+def seen(tx: Transaction, instance: Instance, found: contract.Machine, shutdown_after: timedelta) -> None:
     machine = instance.rented
     news = Phase.MADE, found.id, found.address, found.private_ip, found.state in (State.STOPPING, State.STOPPED)
     if news != (machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep):
         if found.address != instance.hostname:
             instance.ssh_revision = tx.revision
+        since = machine.asked_at if machine.phase == Phase.ASKING else None
         machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep = news
+        if machine.asleep and instance.seen_at and not instance.holdings:  # that is when its agent has shut it down
+            since = instance.seen_at + shutdown_after
+        metering.update(tx, instance, since)
         store.publish(tx, instance, topics.MEMBERSHIP)
         store.touch_orders(tx, instance.project)
         is_up = found.state == State.RUNNING and found.address

@@ -35,7 +35,9 @@ class MachineSweep(Sweep):
             owner = tokens.get(thing.token)
             if owner is None or (thing.kind == Kind.MACHINE and owner.rented.machine_id not in ("", thing.id)):
                 outcome = "It would be removed" if dry_run else await self._remove(place, thing)
-                findings.append(finding(kind=thing.kind, id=thing.id, message=f"It has no record. {outcome}"))
+                findings.append(
+                    finding(kind=thing.kind, id=thing.id, leaked=True, message=f"It has no record. {outcome}")
+                )
         listed = {thing.id for thing in things}
         missing = [
             each

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.errors import FailedPrecondition
 from moorage.wire.fleet_rules import address_of, place_of
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_instances import store, topics
 from moorage_instances.tables import HostKey, Instance
@@ -48,6 +49,7 @@ def trust(tx: Transaction, instance: Instance, fingerprint: str) -> None:
     changed = [pin for pin in _pins_of(tx.session, instance) if pin.offered and pin.offered == fingerprint]
     if not changed:
         raise FailedPrecondition(f"`{instance.name}` has shown no new host key with that fingerprint.")
+    journal.note(tx, instance, f"Trusted the host key {fingerprint}")
     for pin in changed:
         pin.fingerprint, pin.offered = fingerprint, ""
     for member in store.members_of(tx.session, instance.fleet):  # others may be behind the same jump host

@@ -4,15 +4,16 @@ from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import internal_pb2 as pb
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.watch import watch
+from moorage_chassis.db.watch import UNHURRIED, watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import store, topics, views
+from moorage_jobs import census, progress, store, topics, views
 from moorage_jobs.deploying import replicas, versions
 from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.deploying.store import changed_records, standing_for
-from moorage_jobs.tables import Service
+from moorage_jobs.tables import Attempt, Service
 
 
 class InternalApi:
@@ -61,3 +62,17 @@ class InternalApi:
     ) -> AsyncIterator[pb.WatchDeletedRunsResponse]:
         async for items, position in watch(self._db, topics.DELETED_RUNS, request.cursor, store.deleted_run_ids):
             yield pb.WatchDeletedRunsResponse(items=items, position=position)
+
+    async def watch_placed_jobs(
+        self, request: pb.WatchPlacedJobsRequest, caller: Caller
+    ) -> AsyncIterator[pb.WatchPlacedJobsResponse]:
+        async for items, position in watch(self._db, journal.TOPIC, request.cursor, census.placed_jobs, UNHURRIED):
+            yield pb.WatchPlacedJobsResponse(items=items, position=position)
+
+    async def stop_job(self, request: pb.StopJobRequest, caller: Caller) -> Empty:
+        def write(tx: Transaction) -> None:
+            if attempt := tx.session.get(Attempt, request.attempt_id):
+                progress.stop_idle(tx, attempt, request.message)
+
+        await self._db.write(write)
+        return Empty()

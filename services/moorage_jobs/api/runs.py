@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, Violation
-from moorage.wire.times import timestamp
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once, was_seen
@@ -39,7 +39,7 @@ class RunApi:
         self._planner = Planner(chassis, hosts, around)
 
     async def plan_run(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
-        admission.check_spec(request.spec)
+        admission.check_spec(request.spec, self._policy)
         if request.max_offers < 0:
             raise InvalidArgument.of(Violation("max_offers", "must not be negative"))
         plan = await self._planner.plan(request, caller)
@@ -68,7 +68,7 @@ class RunApi:
         return plan
 
     async def apply_run(self, request: pb.ApplyRunRequest, caller: Caller) -> pb.Run:
-        admission.check_spec(request.spec)
+        admission.check_spec(request.spec, self._policy)
         if request.spec.volumes and not await self._db.read(partial(was_seen, caller_id=caller.id, request=request)):
             await self._planner.checked_volumes(request.project, request.spec)
 
@@ -110,8 +110,8 @@ class RunApi:
         def read(session: Session) -> pb.Explanation:
             run = store.find_run(session, request.project, request.name)
             explanation = pb.Explanation(run=self._view(session, run))
-            for event in RUNS.history(session, run.id, MAX_HISTORY):
-                explanation.history.add(time=timestamp(event.time), status=event.status, message=event.message)
+            for event in journal.moves_of(session, run.id, MAX_HISTORY):
+                explanation.history.add(time=event.time, status=event.status, message=event.message)
             queued = (each for each in explanation.run.deployment.replicas if each.phase == ReplicaPhase.queued)
             waiting = next((session.get_one(Run, replica.id) for replica in queued), run)
             if waiting.status == RunStatus.submitted and (gang := store.latest_gang(session, waiting)):

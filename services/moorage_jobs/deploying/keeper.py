@@ -24,6 +24,8 @@ KEPT_REPLICAS = 10
 # A replica that is still in the queue after this long has found no room.
 ROOM_PATIENCE = timedelta(seconds=2)
 PORT_PAUSE = timedelta(seconds=1)
+# To replace a replica that one of these has ended would defeat it.
+_LIMITS = (AttemptReason.max_duration_exceeded, progress.IDLE_GPU)
 _USERS_STOPS = (RunReason.stopped_by_user, RunReason.aborted_by_user)
 
 
@@ -112,9 +114,7 @@ class Keeper:
         if culprit is None:
             message += ", where a service should go on"
         reason = culprit.reason if culprit else AttemptReason.container_exited_with_error
-        if reason == AttemptReason.max_duration_exceeded and self._group_of(
-            replica
-        ):  # to replace it would defeat the limit
+        if reason in _LIMITS and self._group_of(replica):
             self._begin_ending(RunReason.job_failed, message)
         elif reason != AttemptReason.ports_binding_failed:
             self._after_failure(replica, reason, message)

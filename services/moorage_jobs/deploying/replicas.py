@@ -51,12 +51,13 @@ def start(
 ) -> Replica:
     """It has its service's place in the queue."""
     owner = Caller(Kind.USER, version.user_id, version.user_name, version.admin)
-    run = submission.new_run(tx, vault, owner, service.run.project, spec, parent=service.run)
+    run = submission.new_run(
+        tx, vault, owner, service.run.project, spec, parent=service.run, replica_num=service.replicas_started
+    )
     shape = specs.shape_of(spec, run.project, owner.name, admin=owner.admin)
     shape.lets_others_pass = has_siblings
     if group.fixed_port:
         shape.port = spec.service.port
-    run.replica_num = service.replicas_started
     stored = shape.SerializeToString(deterministic=True)
     gang = submission.enqueue(tx, run, number=1, shape=stored, log_quota=log_quota, patience=patience)
     replica = Replica(

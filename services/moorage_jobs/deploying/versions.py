@@ -16,6 +16,7 @@ from moorage.errors import FailedPrecondition, NotFound
 from moorage.wire.messages import copy_of
 from moorage.wire.replicas import names_its_port, replica_groups, replica_spec
 from moorage.wire.times import timestamp
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
@@ -70,6 +71,7 @@ def scale(tx: Transaction, service: Service, name: str, desired: int) -> None:
     record = copy_of(service.record)
     for group in record.groups:
         if group.name == name and group.desired != (count := _within(group.replicas, desired)):
+            journal.note(tx, service.run, f"Scaling {f'`{name}` ' * bool(name)}from {group.desired} to {count}")
             group.desired = count
             group.scale_time.FromDatetime(tx.now)
     publish(tx, service, record)

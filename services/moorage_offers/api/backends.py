@@ -4,6 +4,7 @@ from sqlalchemy import select
 from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from moorage.wire.backends import backend_named
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once
@@ -46,6 +47,7 @@ class BackendApi:
         def write(tx: Transaction) -> pb.Backend:
             def act() -> str:
                 backends.set_checked(tx, self._vault, project, spec, account)
+                journal.note(tx, journal.Thing(project, "backend", spec.type, spec.type), "Set")
                 return spec.type
 
             name = once(tx, self._vault, caller.id, request, act)
@@ -59,10 +61,13 @@ class BackendApi:
         _only_admins(caller)
 
         def remove(tx: Transaction) -> str:
-            backends.remove(tx, request.project, backend_named(request.type))
+            backends.remove(tx, request.project, name := backend_named(request.type))
+            journal.note(tx, journal.Thing(request.project, "backend", name, name), "Deleted")
             return request.type
 
-        await self._db.write(lambda tx: once(tx, self._vault, caller.id, request, lambda: remove(tx)))
+        await self._db.write(
+            lambda tx: once(tx, self._vault, caller.id, request, lambda: remove(tx)), actor=caller.name
+        )
         await self._mirror.load()
         return Empty()
 

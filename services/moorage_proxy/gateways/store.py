@@ -7,6 +7,7 @@ from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
 from moorage.errors import AlreadyExists, NotFound, ResourceExhausted
 from moorage.wire.gateway_rules import DEFAULT_NAME, domain_of
 from moorage.wire.messages import copy_of
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_proxy import topics
@@ -61,12 +62,14 @@ def apply(tx: Transaction, vault: Vault, project: str, given: GatewaySpec) -> Ga
     row.is_default = spec.default if spec.HasField("default") else row.is_default
     row.spec, row.domain = spec, spec.domain
     tx.session.add(row)
+    _note(tx, row, f"Applied, for {spec.domain}")
     tx.wake(topics.GATEWAYS, topics.CERTIFICATES)
     return row
 
 
 def delete(tx: Transaction, project: str, name: str) -> str:
-    tx.session.delete(find(tx.session, project, name))
+    tx.session.delete(row := find(tx.session, project, name))
+    _note(tx, row, "Deleted")
     tx.wake(topics.GATEWAYS)
     return name
 
@@ -76,6 +79,7 @@ def invite(tx: Transaction, project: str, name: str) -> str:
     if len(row.envoys) >= MAX_ENVOYS:
         raise ResourceExhausted(f"A gateway may have at most {MAX_ENVOYS} credentials. Evict one.")
     row.envoys.append(invited := InvitedEnvoy(id=tx.world.new_id().replace("-", "")[:12], created_at=tx.now))
+    _note(tx, row, f"Invited the Envoy `{invited.id}`")
     tx.wake(topics.GATEWAYS)
     return invited.id
 
@@ -85,6 +89,7 @@ def evict(tx: Transaction, project: str, name: str, envoy_id: str) -> str:
     if (invited := next((each for each in row.envoys if each.id == envoy_id), None)) is None:
         raise NotFound(f"The gateway `{name}` has no Envoy `{envoy_id}`. `moorage gateway get {name}` lists them.")
     row.envoys.remove(invited)
+    _note(tx, row, f"Evicted the Envoy `{envoy_id}`")
     tx.wake(topics.GATEWAYS)
     return envoy_id
 
@@ -114,3 +119,7 @@ def _settle_certificates(tx: Transaction, vault: Vault, row: Gateway, spec: Gate
 
 def _keys_of(row: Certificate, vault: Vault) -> Keys:
     return Keys(row.chain, vault.unseal(row.sealed_key or b"").decode())
+
+
+def _note(tx: Transaction, row: Gateway, message: str) -> None:
+    journal.note(tx, journal.Thing(row.project, "gateway", row.id, row.name), message)

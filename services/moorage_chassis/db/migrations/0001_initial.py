@@ -16,16 +16,13 @@ def upgrade() -> None:
         "events",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
-        sa.Column("time", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("project", sa.String(), nullable=False),
-        sa.Column("kind", sa.String(), nullable=False),
         sa.Column("resource_id", sa.String(), nullable=False),
-        sa.Column("status", sa.String(), nullable=False),
-        sa.Column("message", sa.String(), nullable=False),
-        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("is_move", sa.Boolean(), nullable=False),
+        sa.Column("entry", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_events")),
     )
     op.create_index(op.f("ix_events_resource_id_id"), "events", ["resource_id", "id"], unique=False)
+    op.create_index(op.f("ix_events_revision"), "events", ["revision"], unique=False)
     op.create_table(
         "receipts",
         sa.Column("caller_id", sa.String(), nullable=False),

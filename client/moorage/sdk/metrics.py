@@ -1,0 +1,44 @@
+"""What jobs use."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest, JobMetrics
+from moorage.api.metrics.v1.metrics_pb2_grpc import MetricServiceStub
+from moorage.sdk.connection import Connection
+from moorage.wire.times import timestamp
+
+MAX_POINTS = 10_000
+
+
+class Metrics:
+    """`Client.metrics`. `name` may be a replica's id. Attempt 0 is the latest, and `limit` keeps the newest points."""
+
+    def __init__(self, connection: Connection, project: str) -> None:
+        self._connection = connection
+        self._project = project
+        self._stub = MetricServiceStub(connection.channel)
+
+    def get(
+        self,
+        name: str,
+        *,
+        job: int = 0,
+        attempt: int = 0,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 0,
+    ) -> JobMetrics:
+        request = GetJobMetricsRequest(project=self._project, run=name, job=job, attempt=attempt, limit=limit)
+        request.MergeFrom(GetJobMetricsRequest(start_time=timestamp(since), end_time=timestamp(until)))
+        return self._connection.call(lambda: self._stub.GetJobMetrics(request))
+
+    def watch(self, name: str, *, job: int = 0, attempt: int = 0, limit: int = 0) -> Iterator[JobMetrics]:
+        """The points so far, and then only new ones, until the attempt has ended."""
+        request = GetJobMetricsRequest(project=self._project, run=name, job=job, attempt=attempt, limit=limit)
+        for reply in self._connection.stream(lambda: self._stub.WatchJobMetrics(request)):
+            request.attempt = reply.attempt
+            if reply.points:
+                request.limit = MAX_POINTS
+                request.start_time.CopyFrom(reply.points[-1].time)
+            yield reply

@@ -1,0 +1,73 @@
+"""The merged events: adding them, and finding them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, insert, or_
+
+from moorage.api.common.v1.events_pb2 import Event
+from moorage.api.ledger.v1.events_pb2 import EventFilter
+from moorage.errors import InvalidArgument, Violation
+from moorage.wire.events import KINDS, WHOLES
+from moorage_chassis.db.database import Transaction
+from moorage_chassis.db.journal import time_key
+from moorage_chassis.rpc.requests import check_span
+from moorage_ledger.tables import History
+
+TOPIC = "history"
+MAX_CHOICES = 100
+
+
+def add(tx: Transaction, events: Sequence[Event]) -> None:
+    if events:
+        tx.session.execute(insert(History).values(revision=tx.revision), list(map(_row, events)))
+        tx.wake(TOPIC)
+
+
+def _row(event: Event) -> dict[str, Any]:
+    target, within = event.target, event.within if event.HasField("within") else event.target
+    return {
+        "id": event.id,
+        "project": event.project,
+        "kind": target.kind,
+        "actor": event.actor,
+        "target_id": f"{target.kind}/{target.id}",
+        "target_name": f"{target.kind}/{target.name}",
+        "within_id": f"{within.kind}/{within.id}",
+        "within_name": f"{within.kind}/{within.name}",
+        "event": event,
+    }
+
+
+def matching(project: str, wanted: EventFilter, *, admin: bool) -> list[ColumnElement[bool]]:
+    _check(wanted)
+    conditions: list[ColumnElement[bool]] = [History.project.in_([project, ""] if admin else [project])]
+    subjects = [
+        *(column.in_(wanted.targets) for column in (History.target_id, History.target_name) if wanted.targets),
+        *(column.in_(wanted.within) for column in (History.within_id, History.within_name) if wanted.within),
+    ]
+    if subjects:
+        conditions.append(or_(*subjects))
+    if wanted.kinds:
+        conditions.append(History.kind.in_(wanted.kinds))
+    if wanted.actors:
+        conditions.append(History.actor.in_(wanted.actors))
+    if wanted.HasField("start_time"):
+        conditions.append(History.id >= time_key(wanted.start_time.ToMicroseconds()))
+    if wanted.HasField("end_time"):
+        conditions.append(History.id < time_key(wanted.end_time.ToMicroseconds()))
+    return conditions
+
+
+def _check(wanted: EventFilter) -> None:
+    check_span(wanted, "filter.")
+    for field in ("targets", "within", "kinds", "actors"):
+        if len(getattr(wanted, field)) > MAX_CHOICES:
+            raise InvalidArgument.of(Violation(f"filter.{field}", f"may have at most {MAX_CHOICES} entries"))
+    if not set(wanted.kinds) <= set(KINDS):
+        raise InvalidArgument.of(Violation("filter.kinds", f"must be among {', '.join(KINDS)}"))
+    for field, kinds in (("targets", KINDS), ("within", WHOLES)):
+        for kind, _, name in (entry.partition("/") for entry in getattr(wanted, field)):
+            if kind not in kinds or not name:
+                phrase = f"must be `KIND/NAME` or `KIND/ID`, where KIND is one of {', '.join(kinds)}"
+                raise InvalidArgument.of(Violation(f"filter.{field}", phrase))

@@ -1,0 +1,67 @@
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "history",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("target_id", sa.String(), nullable=False),
+        sa.Column("target_name", sa.String(), nullable=False),
+        sa.Column("within_id", sa.String(), nullable=False),
+        sa.Column("within_name", sa.String(), nullable=False),
+        sa.Column("event", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_history")),
+    )
+    op.create_index(op.f("ix_history_revision"), "history", ["revision"], unique=False)
+    op.create_index(op.f("ix_history_target_id"), "history", ["target_id"], unique=False)
+    op.create_index(op.f("ix_history_target_name"), "history", ["target_name"], unique=False)
+    op.create_index(op.f("ix_history_within_id"), "history", ["within_id"], unique=False)
+    op.create_index(op.f("ix_history_within_name"), "history", ["within_name"], unique=False)
+    op.create_table(
+        "holdings",
+        sa.Column("attempt_id", sa.String(), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("instance_id", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("run", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("share", sa.Double(), nullable=False),
+        sa.Column("gpus", sa.BigInteger(), nullable=False),
+        sa.Column("began_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("attempt_id", name=op.f("pk_holdings")),
+    )
+    op.create_index(op.f("ix_holdings_project_ended_at"), "holdings", ["project", "ended_at"], unique=False)
+    op.create_index(op.f("ix_holdings_run_id"), "holdings", ["run_id"], unique=False)
+    op.create_table(
+        "idle_times",
+        sa.Column("attempt_id", sa.String(), nullable=False),
+        sa.Column("instance_id", sa.String(), nullable=False),
+        sa.Column("hour", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("gpu_seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("attempt_id", "instance_id", "hour", name=op.f("pk_idle_times")),
+    )
+    op.create_table(
+        "tenures",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("resource_id", sa.String(), nullable=False),
+        sa.Column("volume", sa.String(), nullable=False),
+        sa.Column("fleet", sa.String(), nullable=False),
+        sa.Column("backend", sa.String(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
+        sa.Column("gpus", sa.BigInteger(), nullable=False),
+        sa.Column("began_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tenures")),
+    )
+    op.create_index(op.f("ix_tenures_project_ended_at"), "tenures", ["project", "ended_at"], unique=False)
+    op.create_index(op.f("ix_tenures_resource_id"), "tenures", ["resource_id"], unique=False)

@@ -1,0 +1,21 @@
+"""Puts the ledger together."""
+
+from functools import partial
+
+from moorage.api.ledger.v1 import costs_pb2, events_pb2
+from moorage_chassis.rpc.calls import Endpoint
+from moorage_chassis.service import Chassis, Service
+from moorage_ledger import collecting
+from moorage_ledger.api import CostApi, EventApi
+from moorage_ledger.tables import SCHEMA
+
+
+def build(chassis: Chassis) -> Service:
+    return Service(
+        endpoints=[Endpoint.of(events_pb2, EventApi(chassis)), Endpoint.of(costs_pb2, CostApi(chassis))],
+        schema=SCHEMA,
+        duties=[
+            *(partial(collecting.follow_journal, chassis, service) for service in collecting.JOURNALS),
+            partial(collecting.follow_idleness, chassis),
+        ],
+    )

@@ -1,0 +1,81 @@
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Index
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from moorage.api.common.v1.events_pb2 import Event
+from moorage_chassis.db.columns import Proto, Serial, new_registry
+from moorage_chassis.db.migrate import Schema
+
+
+class Base(DeclarativeBase):
+    registry = new_registry()
+
+
+class History(Base):
+    """An event of any service."""
+
+    __tablename__ = "history"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    revision: Mapped[int] = mapped_column(index=True)
+    project: Mapped[str]
+    kind: Mapped[str]
+    actor: Mapped[str]
+    # These four are `KIND/ID` or `KIND/NAME`, as in a filter.
+    target_id: Mapped[str] = mapped_column(index=True)
+    target_name: Mapped[str] = mapped_column(index=True)
+    within_id: Mapped[str] = mapped_column(index=True)
+    within_name: Mapped[str] = mapped_column(index=True)
+    event: Mapped[Event] = mapped_column(Proto(Event))
+
+
+class Tenure(Base):
+    """A time in which a host or a volume had one price."""
+
+    __tablename__ = "tenures"
+    __table_args__ = (Index(None, "project", "ended_at"),)
+
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    project: Mapped[str]
+    resource_id: Mapped[str] = mapped_column(index=True)
+    volume: Mapped[str]  # its name. Empty for a host
+    fleet: Mapped[str]
+    backend: Mapped[str]
+    price: Mapped[float]
+    gpus: Mapped[int]
+    began_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+
+
+class Holding(Base):
+    """A time in which a job had a share of a host."""
+
+    __tablename__ = "holdings"
+    __table_args__ = (Index(None, "project", "ended_at"),)
+
+    attempt_id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    instance_id: Mapped[str]
+    run_id: Mapped[str] = mapped_column(index=True)
+    run: Mapped[str]
+    user_name: Mapped[str]
+    share: Mapped[float]
+    gpus: Mapped[int]
+    began_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+
+
+class IdleTime(Base):
+    """For how long a job's GPUs were idle in one hour, as one host has reported it."""
+
+    __tablename__ = "idle_times"
+
+    attempt_id: Mapped[str] = mapped_column(primary_key=True)
+    instance_id: Mapped[str] = mapped_column(primary_key=True)
+    hour: Mapped[datetime] = mapped_column(primary_key=True)
+    gpu_seconds: Mapped[float]
+
+
+SCHEMA = Schema(Base.metadata, Path(__file__).parent / "migrations")

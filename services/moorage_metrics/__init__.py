@@ -1,0 +1,1 @@
+"""Samples, the Prometheus exporter and the utilization policy."""

@@ -1,0 +1,55 @@
+"""Decides whether a job has left a GPU idle for the whole window of its `utilization_policy`."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from moorage.api.jobs.v1.spec_pb2 import UtilizationPolicy
+from moorage.api.metrics.v1.agent_pb2 import Sample
+from moorage.units import format_duration
+from moorage_metrics.policy import Policy
+
+FEWEST_SAMPLES = 3
+
+Timed = tuple[datetime, Sample]
+
+
+class Idle(NamedTuple):
+    message: str
+
+
+def reach_of(rule: UtilizationPolicy, policy: Policy) -> timedelta:
+    """How far back `judge` needs samples."""
+    return rule.time_window.ToTimedelta() + policy.max_gap * 2
+
+
+def judge(
+    samples: Sequence[Timed], gpus: int, rule: UtilizationPolicy, policy: Policy, now: datetime
+) -> Idle | datetime:
+    """Samples come newest first. Without a verdict, it returns the first time at which there could be one."""
+    window, soon = rule.time_window.ToTimedelta(), now + policy.sample_interval
+    if not samples or now - samples[0][0] > policy.max_gap:  # it may be at work again, where nobody sees it
+        return soon
+    newest = since = samples[0][0]
+    for gpu in range(gpus):
+        spell = _idle_spell(samples, gpu, gpus, rule.min_gpu_utilization, policy.max_gap)
+        began = samples[len(spell) - 1][0] if spell else newest
+        if newest - began >= window and len(spell) >= max(FEWEST_SAMPLES, window / policy.sample_interval / 2):
+            return Idle(
+                f"Stopped by its `utilization_policy`: GPU {gpu} stayed below {rule.min_gpu_utilization}% for "
+                f"{format_duration(window)}, with at most {max(spell):.0f}% in {len(spell)} samples"
+            )
+        since = min(since, began)
+    return max(soon, since + window)
+
+
+def _idle_spell(samples: Sequence[Timed], gpu: int, gpus: int, least: int, max_gap: timedelta) -> list[float]:
+    """Its percentages, back to where it was busy or unknown."""
+    spell: list[float] = []
+    for (later, _), (time, sample) in pairwise([samples[0], *samples]):
+        is_known = later - time <= max_gap and len(sample.gpus) == gpus and sample.gpus[gpu].HasField("util_percent")
+        if not (is_known and sample.gpus[gpu].util_percent < least):
+            break
+        spell.append(sample.gpus[gpu].util_percent)
+    return spell
