@@ -7,7 +7,7 @@ import sys
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-from bench import offers, services, tasks
+from bench import metrics, offers, services, tasks
 
 BENCHMARKS = {
     "start": tasks.start,
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "offers": offers.offers,
     "traffic": services.traffic,
     "changes": services.changes,
+    "samples": metrics.samples,
+    "storage": metrics.storage,
 }
 
 

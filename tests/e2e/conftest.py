@@ -13,7 +13,9 @@ def deployment_flags(request):
 
 @pytest.fixture(scope="session", params=DEPLOYMENTS)
 def _shared(request, tmp_path_factory):
-    installation = Installation(tmp_path_factory.mktemp("shared"), *deployment_flags(request), local_blocks=4)
+    installation = Installation(
+        tmp_path_factory.mktemp("shared"), *deployment_flags(request), local_blocks=4, sample_interval=0.5
+    )
     installation.environment["AWS_SECRET_ACCESS_KEY"] = "the-servers-own"
     yield installation.up()
     installation.close()

@@ -10,6 +10,7 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus, Runtime
 from moorage_agent.leftovers import Leftovers
 from moorage_agent.runtimes.engine import Engine
 from tests.e2e.conftest import DEPLOYMENTS, deployment_flags
+from tests.support.burning import assert_reads_as_it_burns
 from tests.support.docker_engine import PASSWORD, REGISTRY, USERNAME, DockerEngine
 from tests.support.installation import Installation, attempt_of
 from tests.support.waiting import until
@@ -29,7 +30,12 @@ def engine():
 
 @pytest.fixture(scope="session", params=DEPLOYMENTS)
 def _shared(request, engine, tmp_path_factory):
-    settings = {"docker_host": engine.host, "default_image": "test/default:1", "local_blocks": 4}
+    settings = {
+        "docker_host": engine.host,
+        "default_image": "test/default:1",
+        "local_blocks": 4,
+        "sample_interval": 0.5,
+    }
     installation = Installation(tmp_path_factory.mktemp("docker"), *deployment_flags(request), **settings)
     yield installation.up()
     installation.close()
@@ -192,3 +198,10 @@ def test_a_week_old_container_and_its_pulled_image_are_pruned_and_other_images_s
         Leftovers(state, Engine(engine.host)).prune((), is_idle=True)
     assert [len(engine.client.images(name)) for name in (pulled, own)] == [0, 1]
     assert not [run for run in runs if engine.client.containers(all=True, filters={"name": attempt_of(run).id})]
+
+
+def test_a_container_that_burns_a_core_and_holds_500_mb_reads_so(moorage):
+    run = assert_reads_as_it_burns(moorage, user="root", resources={"cpu": 1, "memory": "1GB"})
+    metrics = moorage.client.metrics.get(run.id)
+    assert attempt_of(moorage.client.get(run.id)).placement.runtime == Runtime.container
+    assert (metrics.cpus, metrics.memory_total_bytes) == (1, 1 << 30)

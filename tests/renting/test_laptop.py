@@ -1,6 +1,10 @@
 """A server that its machines cannot reach, and that goes away."""
 
+from datetime import UTC, datetime, timedelta
+
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus
+from moorage.api.ledger.v1.costs_pb2 import CostKind
+from moorage.api.ledger.v1.events_pb2 import EventFilter
 from tests.support.installation import attempt_of
 from tests.support.stories import story_of_a_volume
 from tests.support.waiting import until
@@ -37,3 +41,16 @@ def test_machines_shut_down_without_the_server_and_hand_over_their_results_when_
     machines, _ = story_of_a_volume(aws, "us-east-1")  # as the opt-in test on the real AWS does
 
     assert machines == [vm.id for vm in aws.cloud.vms[3:]]
+
+    def billing():
+        """A machine that has shut down costs nothing, until it is woken."""
+        events = aws.client.ledger.events(EventFilter(kinds=["instance"]), last=None)
+        changes = [event.message == "Costs nothing more" for event in events if event.message.startswith("Costs")]
+        return changes.count(True), changes.count(False)
+
+    until(lambda: billing() == (8, 8), "the end of all charges")
+    report = aws.client.ledger.costs(["backend"])
+    assert sorted((line.backend, line.kind, line.cost > 0) for line in report.lines) == [
+        ("aws", kind, True) for kind in CostKind.values()[1:]
+    ]
+    until(lambda: aws.client.ledger.costs(since=datetime.now(UTC) - timedelta(seconds=0.1)).total.cost == 0)

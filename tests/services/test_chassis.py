@@ -5,14 +5,16 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
+from moorage.api.common.v1.events_pb2 import WatchJournalRequest
 from moorage.api.instances.v1.fleets_pb2 import ListInstancesRequest
 from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.errors import InvalidArgument
 from moorage_chassis import leader
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Deposed
 from moorage_chassis.db.lifecycle import IllegalMove
 from moorage_chassis.db.paging import read_page
-from moorage_chassis.db.watch import read_changes, watch
+from moorage_chassis.db.watch import LOG_PAGE, read_changes, watch
 from moorage_instances import membership, store, topics
 from moorage_instances.tables import INSTANCES, SCHEMA, Instance
 
@@ -84,7 +86,7 @@ async def test_an_illegal_move_raises_and_a_legal_one_leaves_an_event(open_datab
     with pytest.raises(IllegalMove):
         await move(InstanceStatus.busy)
     await move(InstanceStatus.idle)
-    events = await db.read(lambda session: INSTANCES.history(session, instance_id, 10))
+    events = await db.read(lambda session: journal.moves_of(session, instance_id, 10))
     assert [(event.status, event.actor) for event in events] == [("pending", ""), ("idle", "ada")]
 
 
@@ -103,3 +105,22 @@ async def test_pages_cover_every_row_once_and_a_made_up_token_is_refused(open_da
     assert [row.id for row in rows] == sorted(ids)
     with pytest.raises(InvalidArgument, match="page_token"):
         await page("é!")
+
+
+async def test_a_long_journal_comes_in_pages_and_resumes_after_any_of_them(open_database):
+    db, messages = open_database("instances", SCHEMA), [str(number) for number in range(LOG_PAGE * 2)]
+
+    def write(tx, start):
+        for message in messages[start : start + 400]:
+            journal.note(tx, journal.Thing("main", "token", "id", "name"), message)
+
+    for start in range(0, len(messages), 400):
+        await db.write(partial(write, start=start))
+    seen, cursor, pages = [], "", 0
+    while len(seen) < len(messages):
+        async with aclosing(
+            journal.JournalApi(db, "any").watch_journal(WatchJournalRequest(cursor=cursor), None)
+        ) as stream:
+            page = await anext(stream)
+        seen, cursor, pages = seen + [entry.event for entry in page.items], page.position.cursor, pages + 1
+    assert ([event.message for event in sorted(seen, key=lambda event: event.id)], pages) == (messages, 2)

@@ -98,6 +98,7 @@ GATEWAY_VALUES = {
     "tags": "{team: a}",
 }
 FLEET_VALUES = {
+    "price": "2.5",
     **{key: TASK_VALUES[key] for key in Fleet.model_fields if key in TASK_VALUES},
     "blocks": "auto",
     "retry": "{duration: 2h}",

@@ -1,7 +1,8 @@
-/* Stands in for libnvidia-ml.so.1. Each line of /etc/fake-gpus is a GPU: its MiB, an Xid or 0, and its name. */
+/* Stands in for libnvidia-ml.so.1. Each line of /etc/fake-gpus is a GPU: its MiB, an Xid or 0, and its name.
+   Each line of /etc/fake-gpu-use is its utilization. A busy one has a quarter of its memory in use. */
 #include <stdio.h>
 
-enum { SUCCESS = 0, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, MOST_GPUS = 16 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, MOST_GPUS = 16 };
 
 typedef struct { unsigned long long mebibytes, xid, told; char name[96]; } Gpu;
 typedef struct { Gpu *device; unsigned long long type, data; unsigned int instance, compute_instance; } Event;
@@ -32,8 +33,21 @@ int nvmlDeviceGetUUID(Gpu *gpu, char *out, unsigned int size) {
     return SUCCESS;
 }
 
+int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned int *compute_memory) {
+    FILE *file = fopen("/etc/fake-gpu-use", "r");
+    if (!file) return NOT_SUPPORTED;
+    int found = 1;
+    for (Gpu *each = gpus; each <= gpu && found; each++) found = fscanf(file, "%u", compute_memory) == 1;
+    fclose(file);
+    return found ? SUCCESS : NOT_SUPPORTED;
+}
+
 int nvmlDeviceGetMemoryInfo(Gpu *gpu, unsigned long long *total_free_used) {
-    total_free_used[0] = total_free_used[1] = gpu->mebibytes << 20;
+    unsigned int use[2] = {0};
+    nvmlDeviceGetUtilizationRates(gpu, use);
+    total_free_used[0] = gpu->mebibytes << 20;
+    total_free_used[2] = use[0] ? total_free_used[0] / 4 : 0;
+    total_free_used[1] = total_free_used[0] - total_free_used[2];
     return SUCCESS;
 }
 

@@ -42,6 +42,7 @@ MISSING = {
     "grpcurl": lambda: _programs("grpcurl"),
     "acme": lambda: _programs("pebble", "pebble-challtestsrv"),
     "curl": lambda: _programs("curl"),
+    "prometheus": lambda: _programs("prometheus", "promtool"),
     "git": lambda: _programs("git"),
     "cgroup": lambda: _root() + _memory_controller(),
 }

@@ -69,7 +69,7 @@ def test_a_tasks_key_works_or_is_refused_or_warned_of_as_the_table_says(key):
 
 @pytest.mark.parametrize("key", FLEET_VALUES)
 def test_a_fleets_key_works_or_is_refused_as_the_table_says(key):
-    assert_as_documented("fleet", key, FLEET_VALUES[key], "nodes: 0..1" * (key not in ("nodes", "ssh_config")))
+    assert_as_documented("fleet", key, FLEET_VALUES[key], "nodes: 0..1" * (key not in ("nodes", "ssh_config", "price")))
 
 
 @pytest.mark.parametrize("key", VOLUME_VALUES)

@@ -66,7 +66,7 @@ class _CallDefaults:
 
         return bind
 
-    def _call(self, call: Any, request: Any, **options: Any) -> Any:
+    def _call(self, call: Any, *request: Any, **options: Any) -> Any:
         trace = TRACE.get()
         metadata = (self._authorization, (TRACE_HEADER, trace)) if trace else (self._authorization,)
-        return call(request, **{"metadata": metadata, **options})
+        return call(*request, **{"metadata": metadata, **options})
