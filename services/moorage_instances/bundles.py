@@ -11,6 +11,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib import metadata, resources
 from pathlib import Path
@@ -48,9 +49,10 @@ class Bundle(NamedTuple):
 
 
 class Bundles:
-    """Each is built when a host first needs it, and kept in a temporary file."""
+    """Each is built when a host first needs it, and kept in a folder until the next release."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._built: dict[tuple[str, str], Bundle] = {}
         self._turn = asyncio.Lock()
 
@@ -58,8 +60,20 @@ class Bundles:
         wanted = _wheels_for(host)
         async with self._turn:
             if wanted not in self._built:
-                self._built[wanted] = await asyncio.to_thread(_build, *wanted)
+                self._built[wanted] = await asyncio.to_thread(self._open, *wanted)
         return self._built[wanted]
+
+    def _open(self, wheels: str, python: str) -> Bundle:
+        own = f"{platform.machine()}-{platform.python_version()}"
+        path = self._folder / f"{release()}_{f'{wheels}-{python}' if wheels else own}.tgz"
+        if not path.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for outdated in (each for each in self._folder.iterdir() if not each.name.startswith(release())):
+                outdated.unlink(missing_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=release()) as draft, suppress(FileExistsError):
+                _build(draft.file, wheels, python)
+                os.link(draft.name, path)  # unless another replica was first
+        return Bundle(path.open("rb"), path.stat().st_size)
 
 
 @cache
@@ -83,8 +97,7 @@ def _wheels_for(host: Platform) -> tuple[str, str]:
     return f"{host.machine}-manylinux_{'2_28' if host.glibc >= '2.28' else '2_17'}", host.python
 
 
-def _build(wheels: str, python: str) -> Bundle:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the server
+def _build(file: IO[bytes], wheels: str, python: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as bundle:
         libraries = _fetch(Path(scratch), wheels, python) if wheels else _installed()
         for name, path in (*libraries, *_code()):
@@ -96,7 +109,7 @@ def _build(wheels: str, python: str) -> Bundle:
         entry.size = len(release())
         bundle.addfile(entry, io.BytesIO(release().encode()))
     file.flush()
-    return Bundle(file, file.tell())
+    os.fsync(file)
 
 
 def _code() -> Iterator[tuple[str, Path]]:

@@ -27,6 +27,7 @@ def key(layout: Layout, name: str) -> str:
 async def hosting(
     names: Sequence[str], layout: Layout, settings: Settings, peers: Mapping[str, str] = TARGETS, listen: str = ""
 ) -> AsyncIterator[None]:
+    gc.disable()  # loading makes little garbage, and looking for it would slow the start
     # Imported here, since a supervisor of split services needs none of this.
     from moorage_chassis.host import host
     from moorage_chassis.service import Chassis, Wiring
@@ -50,4 +51,5 @@ async def hosting(
             chassis = Chassis(wiring, World())
             await stack.enter_async_context(host(chassis, build(name, chassis, settings, layout)))
         gc.freeze()  # or every full collection would stop all calls to walk what was imported
+        gc.enable()
         yield

@@ -18,6 +18,8 @@ from tests.support.needs import program
 from tests.support.waiting import until
 
 KEY_TYPES = ("ed25519", "rsa", "ecdsa")
+# Packing the agent takes seconds, so labs share what one has packed.
+BUNDLES = Path(__file__).parents[2] / "build/bundles"
 
 
 class Lab(Installation):
@@ -26,6 +28,9 @@ class Lab(Installation):
         super().__init__(
             self.folder, *flags, **{"host": "0.0.0.0", "address": SERVER, "heartbeat_interval": 1, **settings}
         )
+        BUNDLES.mkdir(parents=True, exist_ok=True)
+        (self.home / "blobs").mkdir()
+        (self.home / "blobs/bundles").symlink_to(BUNDLES)
         self.shared = self.folder / "shared"
         self.shared.mkdir()
         self.shared.chmod(0o777)

@@ -16,8 +16,8 @@ from envoy_data_plane.envoy.type.metadata import v3 as metadata
 from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.google.protobuf import Struct
 
-from moorage_chassis.envoy import messages
 from moorage_proxy.landscape import GRPC, HTTP, PROMPTS
+from moorage_proxy.resources import messages
 from moorage_proxy.resources.packing import NAMESPACE, cached, resource
 from moorage_proxy.steering.snapshot import Kind, Resource
 

@@ -21,9 +21,9 @@ from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.message_pool import default_message_pool
 
 from moorage.units import format_bytes
-from moorage_chassis.envoy import messages
+from moorage_chassis.envoy.limits import CONNECTION_WINDOW, HEADERS_TIMEOUT, STREAM_WINDOW
 from moorage_proxy.policy import Limits
-from moorage_proxy.resources import guards
+from moorage_proxy.resources import guards, messages
 from moorage_proxy.resources.packing import NAMESPACE, cached_few
 
 SIZE, MODEL, SCRIPT, WAIT = "size", "model", "script", "wait"
@@ -62,9 +62,9 @@ def connection_manager(routes: str, limits: Limits, credential: str) -> Packed:
         ],
         local_reply_config=http.LocalReplyConfig(mappers=list(_replies(limits))),
         stream_idle_timeout=limits.idle_timeout,
-        request_headers_timeout=messages.HEADERS_TIMEOUT,
+        request_headers_timeout=HEADERS_TIMEOUT,
         http_protocol_options=core.Http1ProtocolOptions(accept_http_10=True, default_host_for_http_10="localhost"),
-        http2_protocol_options=messages.http2(messages.CONNECTION_WINDOW // messages.STREAM_WINDOW),
+        http2_protocol_options=messages.http2(CONNECTION_WINDOW // STREAM_WINDOW),
         use_remote_address=True,
         normalize_path=True,
         generate_request_id=False,

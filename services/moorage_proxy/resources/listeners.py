@@ -6,11 +6,11 @@ from envoy_data_plane.envoy.extensions.filters.network.tcp_proxy import v3 as tc
 from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.google.protobuf import Any as Packed
 
-from moorage_chassis.envoy import messages
+from moorage_chassis.envoy.limits import HEADERS_TIMEOUT
 from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_proxy.landscape import Keys
 from moorage_proxy.policy import Limits, Listening
-from moorage_proxy.resources import filters, guards
+from moorage_proxy.resources import filters, guards, messages
 from moorage_proxy.resources.clusters import TUNNELS
 from moorage_proxy.resources.packing import NAMESPACE, cached, cached_few, resource
 from moorage_proxy.steering.snapshot import DOMAINS, HTTP_LISTENER, HTTPS_LISTENER, PATHS, Kind, Resource
@@ -86,7 +86,7 @@ def _secure_chain(hostname: str, limits: Limits, credential: str) -> bytes:
     chain = _chain(DOMAINS, limits, credential)
     chain.filter_chain_match = listener.FilterChainMatch(server_names=[hostname])
     # With a limit, so that a certificate which Envoy refuses does not hold up the others.
-    source = tls.SdsSecretConfig(name=hostname, sds_config=messages.from_proxy(messages.HEADERS_TIMEOUT))
+    source = tls.SdsSecretConfig(name=hostname, sds_config=messages.from_proxy(HEADERS_TIMEOUT))
     chain.transport_socket = messages.downstream_tls(tls_certificate_sds_secret_configs=[source])
     return bytes(listener.Listener(filter_chains=[chain]))
 

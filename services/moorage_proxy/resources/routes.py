@@ -15,10 +15,10 @@ from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.google.protobuf import Struct
 
 from moorage.api.jobs.v1.service_spec_pb2 import Ingress, RateLimit
-from moorage_chassis.envoy.messages import NEVER
 from moorage_proxy.landscape import GRPC, HTTP, PROMPTS, cluster_name
 from moorage_proxy.policy import Limits
 from moorage_proxy.resources import filters, guards
+from moorage_proxy.resources.messages import NEVER
 
 PREFIX_HEADER = "x-forwarded-prefix"
 PROMPT_HEADER = "x-moorage-prompt"

@@ -1,4 +1,4 @@
-"""Envoy messages that both build. Importing this takes a second and tens of megabytes."""
+"""Envoy messages that several resources have. Importing this takes a second and tens of megabytes."""
 
 from datetime import timedelta
 from typing import Any
@@ -12,14 +12,10 @@ from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstream
 from envoy_data_plane.google.protobuf import Any as Packed
 
+from moorage_chassis.envoy.limits import CONNECTION_WINDOW, MAX_STREAMS, STREAM_WINDOW
 from moorage_chassis.envoy.names import PROXY_CLUSTER
 
 NEVER = timedelta(0)
-HEADERS_TIMEOUT = timedelta(seconds=30)
-# Envoy refuses streams past 1,024 by default, and every agent and follower holds some open.
-MAX_STREAMS = 1_000_000
-STREAM_WINDOW = 2 << 20
-CONNECTION_WINDOW = (1 << 31) - 1
 NO_LIMITS = cluster.CircuitBreakers(
     thresholds=[
         cluster.CircuitBreakersThresholds(
@@ -44,7 +40,6 @@ def only_endpoint(name: str, address: core.Address) -> endpoint.ClusterLoadAssig
 
 
 def http2(streams: int, pings: timedelta | None = None) -> core.Http2ProtocolOptions:
-    """A stream whose reader has stalled keeps its share of the connection's window, which must not run out."""
     return core.Http2ProtocolOptions(
         max_concurrent_streams=streams,
         connection_keepalive=core.KeepaliveSettings(interval=pings, timeout=pings) if pings else None,
