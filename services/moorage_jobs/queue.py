@@ -13,6 +13,8 @@ class Waiter(NamedTuple):
     rank: int
     """The priority, negated."""
     sequence: int
+    replica_num: int
+    """A service's replicas share its place."""
     attempt_ids: tuple[str, ...]
     """One for each node, by rank."""
     shape: bytes

@@ -28,7 +28,7 @@ from moorage_jobs.hosts import Hosts
 from moorage_jobs.progress import Berth, Reason
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.surroundings import Surroundings
-from moorage_jobs.tables import ATTEMPTS, Attempt
+from moorage_jobs.tables import ATTEMPTS, Attempt, Run
 from moorage_jobs.volume_choice import Shelf
 
 # Both databases limit the parameters of one statement.
@@ -48,7 +48,8 @@ _MIRRORED = select(
     Attempt.rent_after,
     Attempt.rent_problem,
     case((Attempt.has_volumes, Attempt.placement)).label("mounting"),
-)
+    Run.replica_num,
+).join(Run)
 
 
 @dataclass
@@ -161,7 +162,9 @@ class Scheduler:
             row, *others = sorted(nodes, key=lambda each: each.job_num)
             ids, order_id = (row.id, *(each.id for each in others)), ordering.order_id(row.id, row.rent_round)
             renting = order_id, row.rent_round, row.rent_after, row.rent_problem
-            self._queue.add(Waiter(-row.priority, row.sequence, ids, row.shape, row.give_up_at, *renting))
+            self._queue.add(
+                Waiter(-row.priority, row.sequence, row.replica_num, ids, row.shape, row.give_up_at, *renting)
+            )
         self._cursor = position.cursor
 
     def _review_allocations(self, hosts: Mapping[str, Instance], changes: _Changes) -> set[str]:

@@ -27,7 +27,7 @@ def plan(hosts, *wishes):
     for number, wish in enumerate(wishes):
         resources = resources_message(Resources.model_validate({k: v for k, v in wish.items() if k != "priority"}))
         shape = Shape(project="main", resources=resources).SerializeToString(deterministic=True)
-        queue.add(Waiter(-wish.get("priority", 0), number, (str(number),), shape, datetime.now(UTC)))
+        queue.add(Waiter(-wish.get("priority", 0), number, 0, (str(number),), shape, datetime.now(UTC)))
     return placement.plan(queue, hosts)
 
 

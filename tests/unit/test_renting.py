@@ -136,7 +136,7 @@ def host(name, *, busy=False, **facts):
 def plan(hosts, runs, orders=(), disks=(), renting=("main",), settling=(), **shape):
     queue, stored = Queue(), Shape(project="main", **{"may_rent": True, **shape}).SerializeToString()
     for number in range(runs):
-        queue.add(Waiter(0, number, (str(number),), stored, NOW, f"{number}/0"))
+        queue.add(Waiter(0, number, 0, (str(number),), stored, NOW, f"{number}/0"))
     market = placement.Market(
         NOW, {order.id: order for order in orders}, renting, Shelf(disks or (), is_known=disks is not None), settling
     )
