@@ -31,6 +31,7 @@ from moorage_metrics.tables import SCHEMA
 from tests.support.installation import Installation
 
 HOSTS = 1000
+HOSTS_IN_FLEET = 20
 JOBS_ON_HOST = 10
 INTERVAL = 10
 # Short enough that summing up and dropping are among what is measured.
@@ -83,13 +84,17 @@ async def _under_load(moorage: Installation) -> list[tuple[str, str]]:
 
 
 async def _fill(moorage: Installation, hosts: list[Host]) -> None:
-    client = moorage.client
-    client.fleets.apply(FleetSpec(name="crowd"))
-    for number, host in enumerate(hosts):
-        await host.join(client.fleets.invite("crowd").token, f"host-{number}")
-    spec = RunSpec(commands=["train"], resources={"gpu": {"count": {"min": 1, "max": 1}}})
+    """The jobs come first, since a submit is slow among a thousand hosts."""
+    client, spec = (
+        moorage.client,
+        RunSpec(commands=["train"], resources={"gpu": {"count": {"min": 1, "max": 1}}}, retry={}),
+    )
     spec.utilization_policy.min_gpu_utilization, spec.utilization_policy.time_window.seconds = 1, 60
     await asyncio.to_thread(lambda: [client.apply(spec) for _ in range(HOSTS * JOBS_ON_HOST)])
+    for number, host in enumerate(hosts):
+        if not number % HOSTS_IN_FLEET:
+            fleet = client.fleets.apply(FleetSpec())
+        await host.join(client.fleets.invite(fleet.name).token, f"host-{number}")
     for host in hosts:
         await host.take_jobs()
 

@@ -42,7 +42,7 @@ groups:
         expr: sum by (backend) (increase(moorage_leaks_found_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A sweep found something on {{ $labels.backend }} without a record. The server's log names it.
+          summary: A sweep found something on {{ $labels.backend }} without a record. `moorage event --kind backend` names it.
 
       - alert: MoorageCloudRefusesCredentials
         expr: sum by (backend) (increase(moorage_provider_errors_total{kind="denied"}[15m])) > 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from itertools import islice
 
 import grpc
@@ -12,6 +13,7 @@ from moorage.api.jobs.v1.agent_pb2 import AttemptReport, ReportAttemptsRequest
 from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
 from moorage.wire.backoff import Backoff
 from moorage.wire.status import from_rpc_error
+from moorage.wire.times import timestamp_of_ns
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,8 @@ class Reporter:
                 await self._news.wait()
             batch = list(islice(self._unsent.values(), BATCH_SIZE))
             try:
-                await self._jobs.ReportAttempts(ReportAttemptsRequest(reports=[report for report, _ in batch]))
+                reports, now = [report for report, _ in batch], timestamp_of_ns(time.time_ns())
+                await self._jobs.ReportAttempts(ReportAttemptsRequest(reports=reports, send_time=now))
             except grpc.RpcError as error:
                 if not backoff.failures:
                     log.info("cannot report, and will try again: %s", from_rpc_error(error))

@@ -9,6 +9,8 @@ from prometheus_client import Counter
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.sweep_pb2 import Finding, SweepResponse
+from moorage_chassis.db import journal
+from moorage_chassis.db.database import Transaction
 from moorage_chassis.service import Chassis
 from moorage_chassis.wakeups import Alarm
 from moorage_clouds import providers
@@ -28,6 +30,7 @@ class Sweep(ABC):
         self._chassis = chassis
         self._clouds = clouds
         self._due = chassis.world.now()
+        self._recorded: dict[Place, set[str]] = {}
         self._leaks = Counter(
             "moorage_leaks_found",
             "Things that a sweep found without a record.",
@@ -43,7 +46,7 @@ class Sweep(ABC):
     @abstractmethod
     async def sweep_region(self, place: Place, *, dry_run: bool) -> list[Finding]: ...
 
-    async def once(self, project: str = "", *, dry_run: bool = False) -> SweepResponse:
+    async def once(self, project: str = "", *, dry_run: bool = False, actor: str = "") -> SweepResponse:
         """An empty project stands for all."""
         backends = {(each.project, each.spec.type): each for each in await self._clouds.backends(project)}
         places = {(*key, region) for key, backend in backends.items() for region in backend.spec.regions}
@@ -57,12 +60,28 @@ class Sweep(ABC):
                 failures.setdefault((place[1], str(error)), []).append(place[2])
             else:
                 response.findings.extend(findings)
-                self._leaks.labels(place[1]).inc(0 if dry_run else sum(found.leaked for found in findings))
+                if not dry_run:
+                    await self._record(place, [found for found in findings if found.leaked], actor)
 
         await asyncio.gather(*map(visit, sorted(places)))
         for (backend, error), regions in failures.items():
             response.problems.append(f"Cannot sweep {backend} {', '.join(sorted(regions))}: {error}")
         return response
+
+    async def _record(self, place: Place, leaks: list[Finding], actor: str) -> None:
+        """A disk stays, and each sweep finds it again. It gets one event."""
+        project, backend, region = place
+        news = [found for found in leaks if found.id not in self._recorded.get(place, ())]
+        self._leaks.labels(backend).inc(len(leaks))
+
+        def write(tx: Transaction) -> None:
+            for found in news:
+                message = f"A sweep found the {found.kind} {found.id} in {region}. {found.message}"
+                journal.note(tx, journal.Thing(project, "backend", backend, backend), message)
+
+        if news:
+            await self._chassis.db.write(write, actor=actor)
+        self._recorded[place] = {found.id for found in leaks}
 
     async def on_timer(self, name: str) -> None:
         await self._chassis.reconcile(name, self._if_due, Alarm())

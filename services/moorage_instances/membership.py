@@ -136,20 +136,20 @@ def fleet_for_run(tx: Transaction, project: str, run: str, spec: FleetSpec) -> F
     return fleet
 
 
-def ensure_local(tx: Transaction, project: str, block_count: int, *, off: bool) -> Instance | None:
+def ensure_local(tx: Transaction, project: str, block_count: int, *, off: bool, price: float = 0) -> Instance | None:
     fleet = store.fleet_named(tx.session, project, LOCAL)
     if off:
         if fleet:
             removal.delete_fleet(tx, fleet, force=False)
         return next(iter(store.members_of(tx.session, fleet)), None) if fleet else None
+    spec = FleetSpec(name=LOCAL, rules=HostRules(runtime=RuntimePolicy.RUNTIME_POLICY_PROCESS), price=price)
     if fleet is None:
-        rules = HostRules(runtime=RuntimePolicy.RUNTIME_POLICY_PROCESS)
-        fleet = _new_fleet(tx, project, LOCAL, FleetSpec(name=LOCAL, rules=rules))
+        fleet = _new_fleet(tx, project, LOCAL, spec)
     elif fleet.status != FleetStatus.active:
         FLEETS.move(tx, fleet, FleetStatus.active, "Switched on again")
     instance = next(iter(store.members_of(tx.session, fleet)), None) or admit(tx, fleet, "localhost")
     _restore(tx, instance)
-    instance.backend, instance.blocks = LOCAL, block_count
+    fleet.spec, instance.backend, instance.blocks = spec, LOCAL, block_count
     store.publish(tx, instance)
     return instance
 

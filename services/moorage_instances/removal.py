@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus
 from moorage.wire.backends import LOCAL
+from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
@@ -34,6 +35,8 @@ def start(tx: Transaction, instance: Instance, *, force: bool, why: str = "") ->
         INSTANCES.move(tx, instance, InstanceStatus.terminating, why or usual)
         if instance.order_id:
             store.touch(tx, tx.session.get_one(Order, instance.order_id))
+    if force and tx.actor and not instance.forced:
+        journal.note(tx, instance, "It is removed by force")
     instance.forced |= force
     store.publish(tx, instance, topics.MEMBERSHIP, topics.REMOVALS)
 

@@ -141,7 +141,8 @@ class Order(Resource, Base):
 
     @property
     def within(self) -> Subject:
-        return Subject(kind="fleet" if self.for_fleet else "run", name=self.name)
+        kind, own_id = ("fleet", self.fleet_id) if self.for_fleet else ("run", self.spec.run_id)
+        return Subject(kind=kind, id=own_id or "", name=self.name)
 
 
 class HostKey(Base):

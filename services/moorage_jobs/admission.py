@@ -1,6 +1,7 @@
 """What this server refuses to run."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -22,14 +23,21 @@ FEWEST_SAMPLES = 3
 
 def check_spec(spec: RunSpec, policy: Policy) -> None:
     _refuse(violations_of_run(spec))
-    shortest, window = policy.sample_interval * FEWEST_SAMPLES, spec.utilization_policy.time_window.ToTimedelta()
-    if spec.HasField("utilization_policy") and not shortest <= window <= policy.keep_samples:
-        bounds = f"{format_duration(shortest)} to {format_duration(policy.keep_samples)}"
-        phrase = f"must be from {bounds}: three of the server's `sample_interval`, up to its `keep_samples`"
-        _refuse([Violation("utilization_policy.time_window", phrase)])
+    if spec.HasField("utilization_policy"):
+        _check_window(spec.utilization_policy.time_window.ToTimedelta(), policy)
     nodes = max(map(node_count, parts_of(spec)))
     problems = enumerate(sharing_problem(mount.names, nodes) for mount in spec.volumes)
     _refuse([Violation(f"volumes[{index}]", problem) for index, problem in problems if problem])
+
+
+def _check_window(window: timedelta, policy: Policy) -> None:
+    field, shortest = "utilization_policy.time_window", policy.sample_interval * FEWEST_SAMPLES
+    if window < shortest:
+        _refuse([Violation(field, f"must be at least {format_duration(shortest)}, which is three samples")])
+    if window > policy.keep_samples:
+        _refuse(
+            [Violation(field, f"must be at most {format_duration(policy.keep_samples)}, the server's `keep_samples`")]
+        )
 
 
 def check_uploads(session: Session, project: str, spec: RunSpec) -> None:

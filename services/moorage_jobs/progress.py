@@ -1,7 +1,7 @@
 """Every move of an attempt, and what it means for the other nodes and for its run."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
 from google.protobuf.duration_pb2 import Duration
@@ -130,7 +130,7 @@ def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None)
         _tell_agent(tx, gang[0])
 
 
-def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport) -> None:
+def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport, host_time: datetime) -> None:
     assert attempt.placement is not None
     message, outcome = report.message.replace("\0", "")[:MAX_MESSAGE], report.outcome
     tx.wake(*watchers_of(attempt.run))
@@ -145,9 +145,8 @@ def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport) -> N
     if report.HasField("outcome"):
         attempt.exit_code = outcome.exit_code if outcome.HasField("exit_code") else None
         attempt.finished_at = as_datetime(outcome.finish_time) if outcome.HasField("finish_time") else None
-        finish(
-            tx, attempt, outcome.reason if outcome.reason in _HOST_REASONS else AttemptReason.executor_error, message
-        )
+        reason = outcome.reason if outcome.reason in _HOST_REASONS else AttemptReason.executor_error
+        finish(tx, attempt, reason, message, ago=max(timedelta(), host_time - (attempt.finished_at or host_time)))
     elif message and attempt.status in (AttemptStatus.provisioning, AttemptStatus.pulling):
         if attempt.status == AttemptStatus.provisioning:
             ATTEMPTS.move(tx, attempt, AttemptStatus.pulling, message)
@@ -156,9 +155,10 @@ def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport) -> N
             attempt.run.message = _of_node(attempt)
 
 
-def finish(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> None:
+def finish(tx: Transaction, attempt: Attempt, reason: Reason, message: str, *, ago: timedelta = timedelta()) -> None:
+    """It is not charged for the time since it has ended."""
     gang = store.gang_of(tx.session, attempt)
-    _close(tx, attempt, reason, message)
+    _close(tx, attempt, reason, message, ago)
     if attempt.run.status != RunStatus.terminating:
         if attempt.reason != AttemptReason.done_by_runner:
             _stop(tx, gang, AttemptReason.terminated_by_server, f"{_of_node(attempt)}. Stopping the other nodes")
@@ -198,7 +198,7 @@ def _stop(tx: Transaction, gang: Gang, reason: Reason, message: str) -> None:
         move_run(tx, gang[0].run, RunStatus.terminating, message)
 
 
-def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> None:
+def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str, ago: timedelta = timedelta()) -> None:
     """Having been asked to end outranks whatever else ended it, but for the interruption that made a peer fail."""
     if attempt.reason == IDLE_GPU:
         reason, message = IDLE_GPU, attempt.message
@@ -206,8 +206,7 @@ def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str) -> N
         reason, message = attempt.reason, _ASKED[attempt.reason] + ("" if attempt.started_at else " before it started")
     attempt.reason, attempt.finished_at, attempt.sealed_host_env = reason, attempt.finished_at or tx.now, None
     attempt.closed_at = tx.now
-    # It may have ended long before the server heard of it. A host's clock cannot move that out of these bounds.
-    held_until = attempt.placed_at and min(max(attempt.placed_at, attempt.finished_at), tx.now)
+    held_until = attempt.placed_at and tx.now - min(ago, tx.now - attempt.placed_at)
     charge = Charge(time=timestamp(held_until), ended=True) if held_until else None
     ATTEMPTS.move(tx, attempt, _FINAL_STATUS.get(reason, AttemptStatus.failed), message, charge)
     tx.wake(topics.SCHEDULE, topics.of_run(attempt.run.id), *[topics.MOUNTS] * attempt.has_volumes)

@@ -208,8 +208,9 @@ def _loss_of(host: Instance) -> tuple[Reason, str] | None:
 def _order_specs(session: Session, plan: placement.Plan) -> list[OrderSpec]:
     specs = []
     for waiter, shape, on_hand in plan.to_order:
-        specs.append(ordering.order_for(session.get_one(Attempt, waiter.attempt_ids[0]).run.spec, shape, on_hand))
-        specs[-1].id = waiter.order_id
+        first = session.get_one(Attempt, waiter.attempt_ids[0])
+        specs.append(ordering.order_for(first.run.spec, shape, on_hand))
+        specs[-1].id, specs[-1].run_id = waiter.order_id, first.within.id
     return specs
 
 

@@ -28,5 +28,4 @@ async def follow_idleness(chassis: Chassis, term: Term) -> None:
 
 
 def take_in(tx: Transaction, entries: list[JournalEntry]) -> None:
-    history.add(tx, [entry.event for entry in entries if entry.event.message or entry.event.status])
-    spend.record(tx, [entry for entry in entries if entry.HasField("charge")])
+    spend.record(tx, [entry for entry in history.add(tx, entries) if entry.HasField("charge")])

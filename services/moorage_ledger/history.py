@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, insert, or_
+from sqlalchemy import ColumnElement, insert, or_, select
 
-from moorage.api.common.v1.events_pb2 import Event
+from moorage.api.common.v1.events_pb2 import Event, JournalEntry
 from moorage.api.ledger.v1.events_pb2 import EventFilter
 from moorage.errors import InvalidArgument, Violation
 from moorage.wire.events import KINDS, WHOLES
@@ -16,18 +16,26 @@ from moorage_ledger.tables import History
 
 TOPIC = "history"
 MAX_CHOICES = 100
+IDS_AT_ONCE = 2000
 
 
-def add(tx: Transaction, events: Sequence[Event]) -> None:
-    if events:
-        tx.session.execute(insert(History).values(revision=tx.revision), list(map(_row, events)))
+def add(tx: Transaction, entries: Sequence[JournalEntry]) -> list[JournalEntry]:
+    """Returns those that are new. A service whose database was restored sends its journal from the start again."""
+    known: set[str] = set()
+    for start in range(0, len(entries), IDS_AT_ONCE):
+        ids = [entry.event.id for entry in entries[start : start + IDS_AT_ONCE]]
+        known.update(tx.session.scalars(select(History.id).where(History.id.in_(ids))))
+    if new := [entry for entry in entries if entry.event.id not in known]:
+        tx.session.execute(insert(History).values(revision=tx.revision), [_row(entry.event) for entry in new])
         tx.wake(TOPIC)
+    return new
 
 
 def _row(event: Event) -> dict[str, Any]:
     target, within = event.target, event.within if event.HasField("within") else event.target
     return {
         "id": event.id,
+        "is_shown": bool(event.message or event.status),
         "project": event.project,
         "kind": target.kind,
         "actor": event.actor,
@@ -41,7 +49,10 @@ def _row(event: Event) -> dict[str, Any]:
 
 def matching(project: str, wanted: EventFilter, *, admin: bool) -> list[ColumnElement[bool]]:
     _check(wanted)
-    conditions: list[ColumnElement[bool]] = [History.project.in_([project, ""] if admin else [project])]
+    conditions: list[ColumnElement[bool]] = [
+        History.is_shown.is_(True),
+        History.project.in_([project, ""] if admin else [project]),
+    ]
     subjects = [
         *(column.in_(wanted.targets) for column in (History.target_id, History.target_name) if wanted.targets),
         *(column.in_(wanted.within) for column in (History.within_id, History.within_name) if wanted.within),

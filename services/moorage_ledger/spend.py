@@ -14,12 +14,12 @@ from moorage.api.metrics.v1.internal_pb2 import Idleness
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_ledger import sharing
+from moorage_ledger.history import IDS_AT_ONCE
 from moorage_ledger.tables import Holding, IdleTime, Tenure
 
 DEFAULT_LINES = 1000
 MAX_LINES = 200_000
 DECIMALS = 8
-IDS_AT_ONCE = 2000
 
 
 def record(tx: Transaction, entries: Sequence[JournalEntry]) -> None:

@@ -20,6 +20,7 @@ class History(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     revision: Mapped[int] = mapped_column(index=True)
+    is_shown: Mapped[bool]  # or it is kept only so that its charge is not taken twice
     project: Mapped[str]
     kind: Mapped[str]
     actor: Mapped[str]

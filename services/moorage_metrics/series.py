@@ -36,12 +36,13 @@ def read(
     if record.HasField("place_time"):
         with closing(_newest_first(session, request, record, policy, now)) as points:
             reply.points.extend(reversed(list(islice(points, min(request.limit or DEFAULT_LIMIT, MAX_LIMIT)))))
-    counts = {len(point.gpus) for point in reply.points}
-    if len(counts) > 1:
-        reply.gpus_left_out = f"The number of GPUs that answered varies between {min(counts)} and {max(counts)}"
+    answering = {tuple(gpu.number for gpu in point.gpus) for point in reply.points}
+    if len(answering) > 1:
+        fewest = min(map(len, answering))
+        reply.gpus_left_out = f"For a part of this time only {fewest} of its {reply.gpu_count} GPUs answered"
         for point in reply.points:
             del point.gpus[:]
-    elif counts == {0} and reply.gpu_count:
+    elif answering == {()} and reply.gpu_count:
         reply.gpus_left_out = "Its host's GPU driver did not answer"
     return reply
 

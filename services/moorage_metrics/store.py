@@ -22,6 +22,8 @@ RELAY_LASTS = timedelta(minutes=10)
 TICK = timedelta(microseconds=1)
 EPOCH = datetime.fromtimestamp(0, UTC)
 ROWS_AT_ONCE = 200
+# No push is under way for this many seconds, so an earlier clock is that of a VM which was put back to a snapshot.
+LATEST_REPEAT = 120
 
 IDLE_FRAMES = select(Recent.instance_id, Recent.time, Recent.frame).where(Recent.has_idleness)
 
@@ -38,7 +40,7 @@ def add(tx: Transaction, pushes: Sequence[Push], policy: Policy) -> None:
     known, rows = set(latest), list[dict[str, Any]]()
     for instance_id, arrived_at, request in pushes:
         host = latest.setdefault(instance_id, {"instance_id": instance_id, "boot_id": None, "time": EPOCH})
-        if host["boot_id"] != request.boot_id:
+        if host["boot_id"] != request.boot_id or request.clock < host["frame"].clock - LATEST_REPEAT:
             host.update(boot_id=request.boot_id, frame=Frame())
         for frame in (each for each in request.frames if each.clock > host["frame"].clock):
             frames.add_rates(frame, host["frame"], policy.max_gap.total_seconds())

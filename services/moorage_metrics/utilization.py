@@ -33,7 +33,7 @@ def judge(
         return soon
     newest = since = samples[0][0]
     for gpu in range(gpus):
-        spell = _idle_spell(samples, gpu, gpus, rule.min_gpu_utilization, policy.max_gap)
+        spell = _idle_spell(samples, gpu, rule.min_gpu_utilization, policy.max_gap)
         began = samples[len(spell) - 1][0] if spell else newest
         if newest - began >= window and len(spell) >= max(FEWEST_SAMPLES, window / policy.sample_interval / 2):
             return Idle(
@@ -44,12 +44,14 @@ def judge(
     return max(soon, since + window)
 
 
-def _idle_spell(samples: Sequence[Timed], gpu: int, gpus: int, least: int, max_gap: timedelta) -> list[float]:
+def _idle_spell(samples: Sequence[Timed], gpu: int, least: int, max_gap: timedelta) -> list[float]:
     """Its percentages, back to where it was busy or unknown."""
     spell: list[float] = []
     for (later, _), (time, sample) in pairwise([samples[0], *samples]):
-        is_known = later - time <= max_gap and len(sample.gpus) == gpus and sample.gpus[gpu].HasField("util_percent")
-        if not (is_known and sample.gpus[gpu].util_percent < least):
+        use = next(
+            (each.util_percent for each in sample.gpus if each.number == gpu and each.HasField("util_percent")), least
+        )
+        if later - time > max_gap or use >= least:
             break
-        spell.append(sample.gpus[gpu].util_percent)
+        spell.append(use)
     return spell

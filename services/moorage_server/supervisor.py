@@ -99,7 +99,9 @@ class Supervisor:
 
     async def _start_agent(self, fleets: Any, service_key: str) -> None:
         blocks, off = self._settings.local_blocks, not self._exposure.runs_jobs
-        request = EnsureLocalInstanceRequest(project=FIRST_PROJECT, blocks=blocks, off=off)
+        request = EnsureLocalInstanceRequest(
+            project=FIRST_PROJECT, blocks=blocks, off=off, price=self._settings.local_price
+        )
         async with self._dial(wiring.TARGETS["instances"]) as channel:
             local = await InstancesInternalServiceStub(with_token(channel, service_key)).EnsureLocalInstance(request)
         if not local.HasField("instance"):

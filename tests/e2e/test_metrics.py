@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import grpc
 import pytest
@@ -15,7 +15,7 @@ from moorage.errors import InvalidArgument
 from moorage.wire.times import as_datetime
 from tests.e2e.test_gateway import http
 from tests.support.burning import assert_reads_as_it_burns
-from tests.support.installation import read_until, wait_for_file
+from tests.support.installation import attempt_of, read_until, wait_for_file
 from tests.support.waiting import free_port, until
 
 
@@ -49,9 +49,9 @@ def test_a_watch_sends_each_point_once_and_counts_what_is_started_over_ssh(moora
 
 
 def test_a_window_that_the_samples_cannot_cover_is_refused(moorage):
-    for window in (timedelta(seconds=1), timedelta(hours=2)):
+    for window, phrase in ((timedelta(seconds=1), "at least 2s"), (timedelta(hours=2), "at most 1h")):
         spec = RunSpec(commands=["true"], utilization_policy={"min_gpu_utilization": 5, "time_window": window})
-        with pytest.raises(InvalidArgument, match="time_window: must be from 2s to 1h"):
+        with pytest.raises(InvalidArgument, match=f"time_window: must be {phrase}"):
             moorage.client.apply(spec)
 
 
@@ -85,6 +85,19 @@ def test_a_project_is_scraped_without_the_servers_own_series(moorage):
     assert (b"moorage_rpc_total" in whole, b"moorage_rpc_total" in own) == (True, False)
     assert b'dstack_run_count_total{dstack_project_name="main",dstack_user_name="admin"}' in own
     assert [http(moorage, "/metrics", token=False)[0], http(moorage, "/metrics/project/none")[0]] == [401, 404]
+
+
+def test_a_job_is_not_charged_for_the_time_in_which_the_server_was_away(plain, tmp_path):
+    plain.configure(local_price=3600 * 4, local_blocks=4)
+    run = plain.up().submit("echo on", wait_for_file(tmp_path / "gate"))
+    plain.await_output(run, "on")
+    plain.kill("server")
+    (tmp_path / "gate").touch()
+    attempt, back = attempt_of(plain.up().wait(run)), datetime.now(UTC)
+    until(lambda: "done" in [event.status for event in plain.client.ledger.events()], "the ledger's news")
+    start, end = as_datetime(attempt.start_time), as_datetime(attempt.finish_time)
+    charged = timedelta(seconds=plain.client.ledger.run_costs([run.id])[run.id])
+    assert end - start <= charged < end + (back - end) / 2 - as_datetime(attempt.submit_time)
 
 
 class Collector(trace_service_pb2_grpc.TraceServiceServicer):

@@ -1,4 +1,5 @@
 import random
+import uuid
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -19,7 +20,9 @@ KEYS = {name: CostKey.Value(f"COST_KEY_{name.upper()}") for name in ("run", "use
 
 def entry(project, kind, name, within, time, **charge):
     target = {"kind": kind, "id": f"{project}/{name}", "name": name}
-    event = Event(project=project, target=target, within={"id": f"{project}/{within}", "name": within})
+    event = Event(
+        id=str(uuid.uuid4()), project=project, target=target, within={"id": f"{project}/{within}", "name": within}
+    )
     return JournalEntry(event=event, charge=Charge(time=time, **charge))
 
 
@@ -53,7 +56,7 @@ async def test_run_costs_and_idle_cost_add_up_to_the_fleets_cost_however_they_ar
         chance, project = random.Random(seed), f"project-{seed}"
         journal, truth = simulate(chance, project)
         cut = chance.randint(0, len(journal))
-        for part in (journal[:cut], journal[cut:]):
+        for part in (journal[:cut], journal[cut // 2 :]):  # some of it comes twice
             await db.write(partial(collecting.take_in, entries=part))
         for _ in range(6):
             keys, offset = chance.sample(list(KEYS), chance.randint(0, 3)), chance.choice([0, -480, 330])

@@ -1,3 +1,4 @@
+import math
 from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
@@ -30,7 +31,7 @@ class Story:
         """Ten seconds on."""
         self.clock.now += POLICY.sample_interval
         age = (self.clock.now - self.began).total_seconds()
-        readings = [{"util_percent": percent} for percent in gpus]
+        readings = [{"number": number, "util_percent": percent} for number, percent in enumerate(gpus)]
         sample = Sample(attempt_id="job", age=age, cpu_seconds=cpu_seconds, memory=memory, gpus=readings)
         return Frame(clock=age + 5000, samples=[sample])
 
@@ -40,7 +41,7 @@ class Story:
         await self.db.write(partial(store.add, pushes=[push], policy=POLICY))
 
     async def read(self, closed=None, **keys):
-        attempt = {"id": "job", "placement": {"instance_id": "host"}}
+        attempt = {"id": "job", "placement": {"instance_id": "host", "gpu_ids": ["a", "b"]}}
         record = AttemptRecord(attempt=attempt, place_time=self.began, close_time=closed, finished=bool(closed))
         request = GetJobMetricsRequest(**keys)
         return await self.db.read(lambda session: series.read(session, request, record, POLICY, self.clock.now))
@@ -64,10 +65,22 @@ async def test_late_frames_are_dated_by_their_age_and_stored_once_and_a_reset_ma
     assert percents == [100, 200, None, 50]
 
 
+async def test_a_host_that_sends_nonsense_or_is_put_back_in_time_spoils_nothing(story):
+    await story.push(story.frame(gpus=[math.inf] * 1000), story.frame(gpus=[-math.inf, math.nan]))
+    story.clock.now += timedelta(hours=2)
+    await story.push(story.frame())
+    story.began = story.clock.now
+    await story.push(story.frame(memory=7))
+    await Retention(story.chassis, POLICY, story.db).run_pass()
+    assert [point.memory_usage_bytes for point in (await story.read()).points] == [7]
+    (summary,) = await story.db.read(lambda session: session.scalars(select(Summary.frame)).all())
+    assert [gpu.HasField("util_percent") for gpu in summary.samples[0].gpus] == [False] * 128
+
+
 async def test_gpus_are_left_out_of_a_window_in_which_their_number_changes(story):
     await story.push(story.frame(gpus=[1, 2]), story.frame(gpus=[3]), story.frame(gpus=[4]))
     whole, end = await story.read(), await story.read(limit=2)
-    assert ([len(point.gpus) for point in whole.points], "between 1 and 2" in whole.gpus_left_out) == ([0, 0, 0], True)
+    assert ([len(point.gpus) for point in whole.points], "only 1 of its 2" in whole.gpus_left_out) == ([0, 0, 0], True)
     assert ([point.gpus[0].util_percent for point in end.points], end.gpus_left_out) == ([3, 4], "")
 
 

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,7 +13,7 @@ from moorage.api.metrics.v1.agent_pb2 import Frame, Relay, Sample
 from moorage.cli.cost import as_text_cell
 from moorage.cli.metrics import sparkline
 from moorage_agent.gpus import amd
-from moorage_agent.sampling import cgroups
+from moorage_agent.sampling import cgroups, trees
 from moorage_metrics import utilization
 from moorage_metrics.exporting import job_series
 from moorage_metrics.exporting.exposition import written
@@ -27,7 +28,10 @@ WINDOW = range(0, 310, 10)
 
 def judge(use_by_age, now=NOW):
     samples = [
-        (NOW - timedelta(seconds=age), Sample(gpus=[{"util_percent": percent} for percent in use]))
+        (
+            NOW - timedelta(seconds=age),
+            Sample(gpus=[{"number": number, "util_percent": percent} for number, percent in enumerate(use)]),
+        )
         for age, use in sorted(use_by_age.items())
     ]
     return utilization.judge([each for each in samples if each[0] <= now], 2, RULE, POLICY, now)
@@ -39,6 +43,10 @@ def test_one_gpu_that_is_idle_for_the_whole_window_is_enough():
     )
 
 
+def test_a_gpu_that_has_fallen_off_does_not_protect_the_idle_one_beside_it():
+    assert "GPU 0 stayed below" in judge(dict.fromkeys(WINDOW, (0,))).message
+
+
 @pytest.mark.parametrize(
     "use_by_age",
     [
@@ -48,7 +56,7 @@ def test_one_gpu_that_is_idle_for_the_whole_window_is_enough():
         pytest.param(dict.fromkeys((*range(0, 100, 10), *range(130, 400, 10)), (0, 0)), id="a gap"),
         pytest.param(dict.fromkeys(range(40, 600, 10), (0, 0)), id="cut off"),
         pytest.param(dict.fromkeys(range(0, 330, 30), (0, 0)), id="too few"),
-        pytest.param({**dict.fromkeys(WINDOW, (0, 0)), 100: (0,)}, id="a GPU is missing"),
+        pytest.param({**dict.fromkeys(WINDOW, (0, 0)), 100: ()}, id="no GPU answers"),
         pytest.param(dict.fromkeys(WINDOW, (None, None)), id="unknown"),
         pytest.param({}, id="none"),
     ],
@@ -66,7 +74,11 @@ def test_no_verdict_falls_due_before_the_time_that_is_given_for_the_next_look(fi
 
 
 def scrape_of(text):
-    jobs = {"job": PlacedJob(attempt_id="job", user=text, placement={"instance_id": "host", "gpu_name": text})}
+    jobs = {
+        "job": PlacedJob(
+            attempt_id="job", user=text, placement={"instance_id": "host", "gpu_name": text, "gpu_ids": ["a"]}
+        )
+    }
     labels = dict(zip(jobs, written(map(job_series.labels_of, jobs.values())), strict=True))
     frames = {"host": Frame(samples=[{"attempt_id": "job", "gpus": [{"util_percent": 93}]}])}
     own = [
@@ -109,6 +121,28 @@ def test_a_container_is_read_from_cgroup_v2_with_the_groups_below_it(tmp_path):
     assert cgroups.usage_of("0::/system.slice/docker-abc123.scope/init\n", "abc123", tmp_path) == (2.5, 1000, 700)
     with pytest.raises(LookupError):
         cgroups.usage_of("0::/user.slice\n", "abc123", tmp_path)
+
+
+@pytest.mark.parametrize("handler", ["SIG_DFL", "SIG_IGN"])
+def test_the_time_of_workers_that_come_and_go_counts_once_whether_or_not_they_are_reaped(handler):
+    program = f"""if True:
+        import os, signal, sys, time
+        signal.signal(signal.SIGCHLD, signal.{handler})
+        for _ in sys.stdin:
+            if not os.fork():
+                while time.process_time() < 0.3: pass
+                print(flush=True), input(), os._exit(0)
+            try: os.wait()
+            except ChildProcessError: pass
+            print(flush=True)
+    """
+    tree, pipe = trees.Tree(), subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe, bufsize=0) as keeper:
+        for _ in range(6):  # each worker is read once at the end of its work, and once it is gone
+            keeper.stdin.write(b"\n")
+            keeper.stdout.readline()
+            usage = tree.usage([keeper.pid], trees.children_by_parent())
+    assert usage.cpu_seconds == pytest.approx(0.9, abs=0.15)
 
 
 def test_amds_gpus_are_read_from_their_drivers_files(tmp_path, monkeypatch):

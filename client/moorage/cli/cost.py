@@ -2,8 +2,9 @@
 
 import csv
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -13,6 +14,7 @@ from moorage.cli.output import Cell, Styled, print_json, print_table, printable,
 from moorage.sdk.ledger import COST_KEYS
 from moorage.units import count_of, spent
 
+DEFAULT_SPAN = timedelta(days=30)
 TABLE_LINES = 50
 ALL_LINES = 200_000
 _KINDS = {CostKind.COST_KIND_RUNS: "runs", CostKind.COST_KIND_IDLE: "idle", CostKind.COST_KIND_VOLUMES: "volumes"}
@@ -40,10 +42,8 @@ def _keys(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) 
 @click.option(
     "--since",
     metavar="WHEN",
-    default="30d",
-    show_default=True,
     callback=options.moment,
-    help="Start at a time, or a duration ago.",
+    help="Start at a time, or a duration ago.  [default: 30d before the end]",
 )
 @options.until
 @click.option(
@@ -54,7 +54,7 @@ def _keys(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) 
 @options.project
 def cost(
     keys: list[str],
-    since: datetime,
+    since: datetime | None,
     until: datetime | None,
     lines: int | None,
     as_csv: bool,
@@ -65,6 +65,7 @@ def cost(
     if as_csv and as_json:
         raise click.UsageError("Give either --csv or --json.")
     options.check_span(since, until)
+    since = since or max(datetime.fromtimestamp(0, UTC), (until or datetime.now(UTC)) - DEFAULT_SPAN)
     most = lines or (ALL_LINES if as_csv or as_json or "day" in keys else TABLE_LINES)
     report = options.connect(project).ledger.costs(keys, since=since, until=until, max_lines=most)
     if as_json:
@@ -79,17 +80,20 @@ def cost(
             + (f", until {until.astimezone():%Y-%m-%d %H:%M}." if until else ".")
         )
         if not report.total.cost:
-            say("None of these hosts has a price. A fleet of your own can state one with `price`.")
+            say("None of these hosts has a price. A fleet can state `price`, and the server's settings `local_price`.")
     else:
         say("Nothing was used in that time.")
     if report.lines_left_out:
-        say(f"{count_of(report.lines_left_out, 'cheaper line')} left out, but for the total. `-n` shows more.")
+        say(f"Not shown: {count_of(report.lines_left_out, 'cheaper line')}. `-n` shows more.")
 
 
 def _show(report: CostReport, keys: Sequence[str]) -> None:
     def figures(line: CostLine) -> list[str]:
         return [f"{line.gpu_hours:,.2f}", f"{line.idle_gpu_hours:,.2f}", spent(line.cost)]
 
+    namesakes = Counter(name for name, _ in {(line.run, line.run_id) for line in report.lines})
+    for line in report.lines:
+        line.run += f" {line.run_id[:8]}" * (namesakes[line.run] > 1)
     rows: list[Sequence[Cell]] = [[*_names(line, keys), *figures(line)] for line in report.lines]
     rows.append([Styled(text, "bold") for text in ("Total", *[""] * (len(keys) - 1), *figures(report.total))])
     print_table(rows, (*(key.upper() for key in keys), "GPU-HOURS", "OF THEM IDLE", "COST"))

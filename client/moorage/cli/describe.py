@@ -69,6 +69,16 @@ def inactivity(run: Run) -> str:
     return f"after {format_duration(limit)} without a connection" if limit else "only when it is told to"
 
 
+def idle_rule(spec: RunSpec) -> str:
+    rule, window = spec.utilization_policy, spec.utilization_policy.time_window.ToTimedelta()
+    if not rule.min_gpu_utilization:
+        return "go on, since `min_gpu_utilization` is 0" * bool(window)
+    has_gpus = any(part.resources.HasField("gpu") for part in (spec, *spec.groups, *spec.service.groups))
+    return f"stop it after {format_duration(window)} below {rule.min_gpu_utilization}%" + ", but it asks for none" * (
+        not has_gpus
+    )
+
+
 def status(value: RunStatus.Enum.ValueType) -> Styled:
     return Styled(RunStatus.Enum.Name(value), _COLOURS.get(value, "yellow"))
 

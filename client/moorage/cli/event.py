@@ -27,12 +27,8 @@ def _subject_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-@options.listing_group
-def event() -> None:
-    """Show who did what, and every change of status. `moorage event list --help` has the filters."""
-
-
-@event.command("list")
+@click.command()
+@click.argument("verb", type=click.Choice(["list"]), required=False, expose_value=False, metavar="[list]")
 @click.option("-w", "-f", "--watch", "--follow", "follow", is_flag=True, help="Go on with new events as they come.")
 @click.option(
     "-n",
@@ -57,7 +53,7 @@ def event() -> None:
 @_subject_flags
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 @options.project
-def list_events(
+def event(
     follow: bool,
     last: int | None,
     since: datetime | None,
@@ -68,7 +64,10 @@ def list_events(
     project: str | None,
     **subjects: tuple[str, ...],
 ) -> None:
-    """List events, oldest first. Filters may be repeated, and take ids as well as names."""
+    """Show who did what, and every change of status.
+
+    Filters may be repeated, and take ids as well as names. An instance is a host.
+    """
     options.check_span(since, until)
     if follow and until:
         raise click.UsageError("Give either --watch or --until.")

@@ -83,6 +83,7 @@ def get(name: str, replica: int | None, as_json: bool, project: str | None) -> N
         "Output": format_bytes(attempt.log_size) if attempt.HasField("log_size") else "",
         "Image": spec.image,
         "Resources": describe.requirements(spec.resources),
+        "Idle GPUs": describe.idle_rule(spec),
         "Volumes": describe.volumes(spec),
         "Commands": "\n".join(spec.commands),
         "Editor": describe.editor_link(run),

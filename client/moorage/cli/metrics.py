@@ -1,5 +1,6 @@
 """`metrics`."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -10,12 +11,12 @@ from typing import NamedTuple
 import click
 
 from moorage.api.jobs.v1.runs_pb2 import Run
-from moorage.api.jobs.v1.states_pb2 import AttemptStatus
+from moorage.api.jobs.v1.states_pb2 import AttemptStatus, ReplicaPhase
 from moorage.api.metrics.v1.metrics_pb2 import JobMetrics
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_json, print_table, printable, say
 from moorage.errors import NotFound
-from moorage.sdk.client import FINAL_STATUSES
+from moorage.sdk.client import FINAL_STATUSES, Client
 from moorage.sdk.metrics import MAX_POINTS
 from moorage.units import count_of, format_bytes, format_duration
 
@@ -63,7 +64,7 @@ def metrics(
     run_id, shown = client.services.replica(name, replica).id if replica is not None else client.get(name).id, None
     while True:
         run = client.get(run_id)
-        jobs = _jobs_of(run, job)
+        jobs = _jobs_of(client, run, job)
         replies = [
             client.metrics.get(
                 each.run_id, job=each.rank, attempt=attempt or 0, since=since, until=until, limit=MAX_POINTS
@@ -76,7 +77,7 @@ def metrics(
                     print_json(reply)
             else:
                 if watch:
-                    click.clear()
+                    click.clear() if sys.stdout.isatty() else click.echo()
                 _show(run, jobs, replies, is_narrowed=bool(since or until))
         if not watch or run.status in FINAL_STATUSES:
             return
@@ -86,9 +87,13 @@ def metrics(
         )
 
 
-def _jobs_of(run: Run, rank: int | None) -> list[_Job]:
-    replica_ids = {replica.number: replica.id for replica in run.deployment.replicas}
-    jobs = [_Job(each.name, replica_ids.get(each.replica_num, run.id), each.job_num) for each in run.jobs]
+def _jobs_of(client: Client, run: Run, rank: int | None) -> list[_Job]:
+    """A service has those of its live replicas, or else of all that it remembers."""
+    replicas = run.deployment.replicas
+    replica_ids, own = {replica.number: replica.id for replica in replicas}, list(run.jobs)
+    if replicas and all(replica.phase == ReplicaPhase.ended for replica in replicas):
+        own = [each for replica in replicas for each in client.get(replica.id).jobs]
+    jobs = [_Job(each.name, replica_ids.get(each.replica_num, run.id), each.job_num) for each in own]
     if rank is not None and jobs and not (jobs := [each for each in jobs if each.rank == rank]):
         raise NotFound(f"The run `{run.name}` has no job {rank}. They are counted from 0.")
     return jobs
@@ -105,8 +110,8 @@ def _show(run: Run, jobs: Sequence[_Job], replies: Sequence[JobMetrics], *, is_n
         if not reply.points:
             click.echo(_why_empty(reply, is_narrowed))
             continue
-        first, last = reply.points[0].time, reply.points[-1].time
-        click.echo(f"  {describe.local_time(first)} to {describe.ago(last)}")
+        first, last = (describe.local_time(reply.points[at].time) for at in (0, -1))
+        click.echo(f"  {first} to {last.removeprefix(first.split()[0]).lstrip()}")
         print_table(_rows(reply), ("", "", "LAST", "MEAN", "PEAK", "OF"))
         if reply.gpus_left_out:
             say(f"{reply.gpus_left_out}, so its GPUs are left out. `--since` picks another time.", "yellow")
@@ -117,12 +122,14 @@ def _show(run: Run, jobs: Sequence[_Job], replies: Sequence[JobMetrics], *, is_n
 def _why_empty(reply: JobMetrics, is_narrowed: bool) -> str:
     interval = format_duration(reply.interval.ToTimedelta())
     if reply.status < AttemptStatus.running:
-        return "No samples: it has not started."
+        return "No samples: it has not started." + f" `--attempt {reply.attempt - 1}` has the last." * (
+            reply.attempt > 1
+        )
     if is_narrowed:
         return "No samples in that time."
     if reply.status <= AttemptStatus.terminating:
         return f"No samples yet. Its host takes one every {interval}."
-    return f"No samples. Its host takes one every {interval}, so it was too short, or it is too old."
+    return f"No samples. A job that ends within {interval} may have none, and old ones are dropped."
 
 
 def _rows(reply: JobMetrics) -> Iterator[list[Cell]]:
@@ -140,10 +147,10 @@ def _rows(reply: JobMetrics) -> Iterator[list[Cell]]:
     yield row("CPU", cpu, reply.cpus * 100, _percent, f"{_percent(reply.cpus * 100)} ({count_of(reply.cpus, 'core')})")
     memory = [(at, point.memory_working_set_bytes) for at, point in points.items()]
     yield row("Memory", memory, reply.memory_total_bytes, format_bytes, format_bytes(reply.memory_total_bytes))
-    for number, last in enumerate(reply.points[-1].gpus):
-        gpus = {at: point.gpus[number] for at, point in points.items()}
+    for index, last in enumerate(reply.points[-1].gpus):
+        gpus = {at: point.gpus[index] for at, point in points.items()}
         use = [(at, gpu.util_percent) for at, gpu in gpus.items() if gpu.HasField("util_percent")]
-        yield row(f"GPU {number}", use, 100, _percent, reply.gpu_name)
+        yield row(f"GPU {last.number}", use, 100, _percent, reply.gpu_name)
         memory = [(at, gpu.memory_usage_bytes) for at, gpu in gpus.items()]
         yield row("  memory", memory, last.memory_total_bytes, format_bytes, format_bytes(last.memory_total_bytes))
 

@@ -22,6 +22,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
             f"{each.name}: " * bool(each.name) + describe.requirements(each.resources) for each in groups
         ),
         "Limited to": describe.venue(spec.venue),
+        "Idle GPUs": describe.idle_rule(spec),
         "Volumes": describe.volumes(spec),
         "Image": spec.image or (f"the default, because {plan.container_reason}" if plan.container_reason else ""),
     }

@@ -14,6 +14,7 @@ from moorage.wire.backends import BACKENDS, backend_named
 from moorage.wire.renting import tag_problem
 
 SHORTEST_WINDOW = 300
+LONGEST_WINDOW = 86400
 
 
 def _backend(name: str) -> str:
@@ -71,8 +72,10 @@ class UtilizationPolicy(Model):
 
     @model_validator(mode="after")
     def _long_enough(self) -> Self:
-        if self.time_window < SHORTEST_WINDOW:
-            raise Conflict("time_window", "must be at least 5m")
+        if not SHORTEST_WINDOW <= self.time_window <= LONGEST_WINDOW:
+            raise Conflict(
+                "time_window", "must be at least 5m, and at most the server's `keep_samples`, which is 1h by default"
+            )
         return self
 
 

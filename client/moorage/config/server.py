@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from moorage.config.entries import Name
 from moorage.config.model import Conflict, Dropped, Model, Text
 from moorage.config.placement import BackendName, Tags
-from moorage.config.quantities import Duration, Size
+from moorage.config.quantities import Duration, Size, parse_duration
+from moorage.wire.fleet_rules import MAX_PRICE
 
 SQLITE = "sqlite"
 MAX_BLOCKS = 4096
@@ -80,6 +81,15 @@ def _collector_url(text: str) -> str:
     if text and not re.fullmatch(rf"https?://{_ADDRESS.pattern}/?", text):
         raise ValueError("must be `http://HOST:PORT` or `https://HOST:PORT`")
     return text
+
+
+def _between(least: str, most: str) -> AfterValidator:
+    def check(seconds: float) -> float:
+        if not parse_duration(least) <= seconds <= parse_duration(most):
+            raise ValueError(f"must be from {least} to {most}")
+        return seconds
+
+    return AfterValidator(check)
 
 
 def _aes_key(text: str) -> str:
@@ -234,6 +244,8 @@ class Settings(Model):
     local_blocks: Annotated[int, Field(ge=0, le=MAX_BLOCKS)] = 0
     """How many jobs this machine holds at once, up to 4,096. The default, 0, means one for each GPU, or else one for
     each core and at least four."""
+    local_price: Annotated[float, Field(ge=0, le=MAX_PRICE)] = 0
+    """What this machine costs, in dollars an hour, for `moorage cost`."""
     docker_host: Text = Field(default_factory=lambda: os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
     """This machine's Docker Engine. The default is `$DOCKER_HOST`, or else `unix:///var/run/docker.sock`."""
     default_image: Text = "dstackai/base:0.16-base-ubuntu24.04"
@@ -282,11 +294,11 @@ class Settings(Model):
     """Where gateways get certificates. The default is Let's Encrypt's."""
     acme_ca: Text = ""
     """A PEM file with the CA of that directory's own HTTPS, if it is not a public one."""
-    sample_interval: Annotated[Duration, Field(ge=0.1, le=60)] = 10
+    sample_interval: Annotated[Duration, _between("0.1s", "1m")] = 10
     """How often hosts sample what their jobs use, up to 1m. The default is 10s."""
-    keep_samples: Annotated[Duration, Field(ge=1, le=86400)] = 3600
-    """How long samples are kept in full, up to 1d. Each twelfth of that is then summed up in one. The default is 1h."""
-    keep_summaries: Annotated[Duration, Field(ge=1, le=366 * 86400)] = 7 * 86400
+    keep_samples: Annotated[Duration, _between("1m", "1d")] = 3600
+    """How long samples are kept in full: 1m to 1d. Each twelfth of that is then summed up in one. The default is 1h."""
+    keep_summaries: Annotated[Duration, _between("1m", "366d")] = 7 * 86400
     """How old those summaries may get. The default is 7d."""
     dcgm_port: Annotated[int, Field(ge=0, le=65535)] = 9400
     """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""

@@ -58,7 +58,7 @@ class Ledger:
         max_lines: int = 0,
     ) -> CostReport:
         """`group_by` has any of `run`, `user`, `fleet`, `backend` and `day`. Days are in local time."""
-        keys = list(group_by)
+        keys = [group_by] if isinstance(group_by, str) else list(group_by)
         if not set(keys) <= set(COST_KEYS):
             raise InvalidArgument(f"Costs can be grouped by {', '.join(COST_KEYS)}.")
         offset = datetime.now().astimezone().utcoffset()

@@ -38,8 +38,11 @@ class Gauge:
             usage = self._container_usage(children)
         else:
             usage = self._tree.usage([self._supervisor, *self._ssh_server()], children())
-        own = [gpus[gpu_id] for gpu_id in self.order.gpu_ids if gpu_id in gpus]
-        return Sample(attempt_id=self.attempt_id, age=steady_clock() - self._started, gpus=own, **usage._asdict())
+        sample = Sample(attempt_id=self.attempt_id, age=steady_clock() - self._started, **usage._asdict())
+        for number, gpu_id in enumerate(self.order.gpu_ids):
+            if gpu_id in gpus:
+                sample.gpus.add(number=number).MergeFrom(gpus[gpu_id])
+        return sample
 
     def _container_usage(self, children: Callable[[], Children]) -> cgroups.Usage:
         container_id, pid = self._container

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from http.client import HTTPException
 
 import grpc
 import psutil
@@ -92,7 +91,7 @@ class Sampler:
     def _read_exporter(self, holders: dict[str, str]) -> None:
         try:
             self._outbox.relay, self._dcgm_problem = dcgm.relay_of(dcgm.fetch(self._dcgm_port), holders), ""
-        except (OSError, HTTPException, ValueError, LookupError) as error:
+        except Exception as error:  # any program may have that port
             if self._dcgm_problem != type(error).__name__:
                 log.info("cannot read a DCGM exporter on port %s: %s", self._dcgm_port, error)
             self._dcgm_problem = type(error).__name__

@@ -137,7 +137,7 @@ class FleetApi:
         return await self._db.write(write, actor=caller.name)
 
     async def sweep_machines(self, request: pb.SweepMachinesRequest, caller: Caller) -> SweepResponse:
-        return await self._sweep.once(request.project, dry_run=request.dry_run)
+        return await self._sweep.once(request.project, dry_run=request.dry_run, actor=caller.name)
 
     async def _change_fleet(self, request: Any, caller: Caller, change: Callable[[Transaction], Fleet]) -> pb.Fleet:
         def write(tx: Transaction) -> pb.Fleet:

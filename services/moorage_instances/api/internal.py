@@ -65,7 +65,9 @@ class InternalApi:
         self, request: pb.EnsureLocalInstanceRequest, caller: Caller
     ) -> pb.EnsureLocalInstanceResponse:
         def write(tx: Transaction) -> pb.EnsureLocalInstanceResponse:
-            instance = membership.ensure_local(tx, request.project, request.blocks, off=request.off)
+            instance = membership.ensure_local(
+                tx, request.project, request.blocks, off=request.off, price=request.price
+            )
             return pb.EnsureLocalInstanceResponse(instance=views.instance_message(instance) if instance else None)
 
         reply = await self._db.write(write)

@@ -31,7 +31,7 @@ def place(tx: Transaction, spec: OrderSpec, fleet: Fleet | None = None) -> None:
         return
     order = Order(id=spec.id, project=spec.project, spec=spec, trail=Trail(), sequence=tx.revision, moved_at=tx.now)
     order.for_fleet, order.released, order.to_rent = fleet is not None, False, 0
-    order.name = fleet.name if fleet else spec.run
+    order.name, order.fleet_id = (fleet.name, fleet.id) if fleet else (spec.run, None)
     ORDERS.create(tx, order, "Looking for offers")
     store.touch(tx, order)
     if fleet:

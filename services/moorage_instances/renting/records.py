@@ -24,7 +24,7 @@ def seen(tx: Transaction, instance: Instance, found: contract.Machine, shutdown_
     if news != (machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep):
         if found.address != instance.hostname:
             instance.ssh_revision = tx.revision
-        since = machine.asked_at if machine.phase == Phase.ASKING else None
+        since = instance.created_at if machine.phase == Phase.ASKING else None
         machine.phase, machine.machine_id, instance.hostname, machine.private_ip, machine.asleep = news
         if machine.asleep and instance.seen_at and not instance.holdings:  # that is when its agent has shut it down
             since = instance.seen_at + shutdown_after

@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import agent_pb2 as pb
 from moorage.errors import NotFound, PermissionDenied
+from moorage.wire.times import as_datetime
 from moorage_chassis.blobs import BlobMissing
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
@@ -39,7 +40,7 @@ class AgentApi:
             attempts = store.attempts_by_id(tx.session, [report.attempt_id for report in request.reports])
             for report in request.reports:
                 if (attempt := attempts.get(report.attempt_id)) and attempt.instance_id == caller.id:
-                    progress.record_report(tx, attempt, report)
+                    progress.record_report(tx, attempt, report, as_datetime(request.send_time))
                     if report.HasField("health"):
                         replicas.record_health(tx, attempt, report.health)
 

@@ -10,6 +10,7 @@ def upgrade() -> None:
         "history",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("is_shown", sa.Boolean(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("actor", sa.String(), nullable=False),

@@ -61,16 +61,16 @@ def sampled(
         families["cpu_count"].set(own, share.cpus)
         families["memory_total_bytes"].set(own, int(share.memory * GB))
         if sample := samples.get((share.instance_id, attempt_id)):
-            _add_sample(families, own, sample)
+            _add_sample(families, own, sample, len(share.gpu_ids))
     return list(families.values())
 
 
-def _add_sample(families: Mapping[str, Family], labels: str, sample: Sample) -> None:
+def _add_sample(families: Mapping[str, Family], labels: str, sample: Sample, gpus: int) -> None:
     families["cpu_time_seconds_total"].set(labels, sample.cpu_seconds)
     families["memory_usage_bytes"].set(labels, sample.memory)
     families["memory_working_set_bytes"].set(labels, sample.working_set)
-    for number, gpu in enumerate(sample.gpus):
-        own = f'{labels},dstack_gpu_num="{number}"'
+    for gpu in sample.gpus[:gpus]:
+        own = f'{labels},dstack_gpu_num="{gpu.number}"'
         families["gpu_memory_total_bytes"].set(own, gpu.memory_total_bytes)
         families["gpu_memory_usage_bytes"].set(own, gpu.memory_usage_bytes)
         if gpu.HasField("util_percent"):

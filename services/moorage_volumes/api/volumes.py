@@ -59,7 +59,7 @@ class VolumeApi:
         return await self._change(request, caller, delete)
 
     async def sweep_volumes(self, request: pb.SweepVolumesRequest, caller: Caller) -> SweepResponse:
-        return await self._sweep.once(request.project, dry_run=request.dry_run)
+        return await self._sweep.once(request.project, dry_run=request.dry_run, actor=caller.name)
 
     async def _check_region(self, project: str, spec: pb.VolumeSpec) -> None:
         if not (backends := await self._clouds.backends(project, spec.backend)):
