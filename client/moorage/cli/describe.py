@@ -14,7 +14,7 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus, Runtime
 from moorage.cli.output import Styled
 from moorage.units import count_of, dollars, format_duration, format_gb, spent
-from moorage.wire.replicas import replica_groups
+from moorage.wire.replicas import parts_of, replica_groups
 from moorage.wire.times import as_datetime
 
 HOSTS_NAMED = 3
@@ -73,7 +73,11 @@ def idle_rule(spec: RunSpec) -> str:
     rule, window = spec.utilization_policy, spec.utilization_policy.time_window.ToTimedelta()
     if not rule.min_gpu_utilization:
         return "go on, since `min_gpu_utilization` is 0" * bool(window)
-    has_gpus = any(part.resources.HasField("gpu") for part in (spec, *spec.groups, *spec.service.groups))
+    has_gpus = any(
+        each.HasField("gpu")
+        for part in parts_of(spec)
+        for each in (part.resources, *(group.resources for group in part.groups))
+    )
     return f"stop it after {format_duration(window)} below {rule.min_gpu_utilization}%" + ", but it asks for none" * (
         not has_gpus
     )

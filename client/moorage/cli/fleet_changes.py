@@ -10,7 +10,7 @@ from moorage.cli import describe, offer_tables, options
 from moorage.cli.host_tables import show_hosts
 from moorage.cli.output import print_facts, print_json, progress, say
 from moorage.sdk.client import Client
-from moorage.units import count_of
+from moorage.units import count_of, dollars
 
 POLL = 0.25
 
@@ -81,6 +81,7 @@ def _show_plan(project: str, spec: FleetSpec, plan: FleetPlan) -> None:
         "Resources": describe.requirements(renting.resources) if spec.HasField("renting") else "",
         "Limited to": describe.venue(renting.venue),
         "Nodes": f"{renting.min}..{renting.max if renting.HasField('max') else ''}" if spec.HasField("renting") else "",
+        "Price": f"{dollars(spec.price)} an hour for each host" if spec.price else "",
         "Rent now": count_of(plan.to_rent, "machine") if plan.to_rent else "",
         "Add": ", ".join(plan.added),
         "Keep": ", ".join(map(_label, plan.kept)),
