@@ -20,6 +20,7 @@ from moorage.units import GB
 from moorage_agent.gpus.amd import Amd
 from moorage_agent.gpus.grants import PCI_DEVICES
 from moorage_agent.gpus.nvidia import Nvidia
+from moorage_agent.gpus.tpu import find_tpu
 from moorage_agent.programs import find_program
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -41,6 +42,7 @@ class Inventory:
         self._state = state
         self._nvidia = Nvidia(state / "gpu-faults.json")
         self.amd = Amd()
+        self._tpu = find_tpu(PCI_DEVICES)
         self._gpus: tuple[list[Gpu], str] = [], "its GPU driver does not answer"
         self._reader: threading.Thread | None = None
         self._meter: threading.Thread | None = None
@@ -73,7 +75,7 @@ class Inventory:
         return dict(found)
 
     def _read_gpus(self, afresh: bool) -> None:
-        gpus = self._nvidia.read() or self.amd.read(afresh=afresh)
+        gpus = self._nvidia.read() or self.amd.read(afresh=afresh) or self._tpu
         self._gpus = gpus, "" if gpus else self._nvidia.problem or self.amd.problem or self._driverless
 
 

@@ -52,4 +52,11 @@ def _has_ec2_notice(address: str) -> bool:
         return link.getresponse().status == http.client.OK
 
 
-_STYLES = {"ec2": _has_ec2_notice}
+def _has_gce_notice(host: str) -> bool:
+    with closing(http.client.HTTPConnection(host, timeout=ANSWER_TIMEOUT)) as link:
+        link.request("GET", "/computeMetadata/v1/instance/preempted", headers={"Metadata-Flavor": "Google"})
+        reply = link.getresponse()
+        return reply.status == http.client.OK and reply.read().strip() == b"TRUE"
+
+
+_STYLES = {"ec2": _has_ec2_notice, "gce": _has_gce_notice}

@@ -1,12 +1,12 @@
 """What Moorage needs of a provider. `tests/clouds/contract.py` holds every provider to it."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
-from moorage.api.offers.v1.offers_pb2 import Offer
+from moorage.api.offers.v1.offers_pb2 import Capability, Offer
 from moorage.errors import Violation
 
 
@@ -78,6 +78,7 @@ class Cause(enum.Enum):
 @dataclass(frozen=True)
 class Machine:
     id: str
+    """All that the provider needs to find it again, such as its zone and which API has it."""
     state: State
     address: str = ""
     """Where the server reaches it. Empty until it has that address."""
@@ -178,7 +179,10 @@ class Disks(Protocol):
         """Starts it. Repeating it is no error."""
 
     def detach(self, region: str, disk_id: str, machine_id: str, *, force: bool) -> None:
-        """Starts it. It is no error if the disk is not on that machine, or either is gone."""
+        """Starts it. It is no error if the disk is not on that machine, or either is gone.
+
+        `force` does not wait for the machine to let go of it, where the provider otherwise would.
+        """
 
     def delete(self, region: str, disk_id: str) -> None:
         """Starts it. One that is unknown is no error, and one that the owner did not make is refused."""
@@ -206,8 +210,11 @@ class Provider(Protocol):
     def violations(self, spec: BackendSpec) -> list[Violation]:
         """Of its credentials and its own settings. Fields are named from the spec's root."""
 
-    def rents(self, spec: BackendSpec, instance_type: str) -> bool:
-        """The type is in lower case."""
+    def rents(self, spec: BackendSpec, machine: Offer) -> bool:
+        """The offer has only the fields that describe a machine, and may be from any backend's catalog."""
+
+    def lacks(self, instance_type: str) -> Collection[Capability.ValueType]:
+        """What others of its types can do, and this one cannot. The type is in lower case."""
 
     def disk_price(self, region: str) -> float:
         """Dollars a month for each GB of a volume."""

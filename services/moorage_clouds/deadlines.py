@@ -7,6 +7,9 @@ from fnmatch import fnmatchcase
 MINUTES = (
     ("aws", "*.metal*", 25),
     ("aws", "p[456]*", 20),
+    ("gcp", "a[34]-*", 20),
+    ("gcp", "m[14]-*", 20),
+    ("gcp", "v[0-9]*", 20),
     ("*", "*", 10),
 )
 

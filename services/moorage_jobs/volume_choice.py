@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from moorage.api.common.v1.venue_pb2 import Venue
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape, VolumeNeed
+from moorage.api.offers.v1.offers_pb2 import Capability
 from moorage.api.volumes.v1.states_pb2 import VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import Use, Volume
 from moorage.wire.backends import OWN_HOSTS
@@ -45,6 +46,8 @@ class Shelf:
 
 
 def never(shape: Shape, host: Instance) -> str:
+    if shape.volumes and Capability.CAPABILITY_VOLUMES in host.rental.offer.lacks:
+        return f"is a {host.rental.offer.instance_type}, which cannot mount volumes"
     for need in shape.volumes:
         if not any(_is_near(choice, host) for choice in need.choices):
             return f"cannot mount {_where(need)}"

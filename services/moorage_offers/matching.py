@@ -1,8 +1,8 @@
 """Which offers meet a filter, what ruled out the others, and which can be had."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from moorage.api.offers.v1.offers_pb2 import (
 )
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.wire.page_tokens import page_of
+from moorage_clouds import providers
+from moorage_clouds.contract import Provider
 from moorage_offers.catalog import Catalog, Column, Machines, Rows, capability_number
 from moorage_offers.providers import ABLE
 from moorage_offers.scope import Scope
@@ -64,11 +66,7 @@ class Search:
         self.ruled_out = [Exclusion(constraint=name, count=int(count)) for name, count in counts if count]
 
     def provisionable(self, rows: Rows) -> Column:
-        types, backends = self._catalog.machines.types, self._catalog.places.backends
-        passes = np.zeros(len(rows.prices), bool)
-        for backend, rents in self._scope.drivers.items():
-            passes |= backends.among([backend])[rows.places] & types.among(filter(rents, types.values))[rows.machines]
-        return passes
+        return self._where(rows, self._scope.drivers)
 
     @cached_property
     def marked(self) -> dict[int, tuple[Availability.Enum.ValueType, list[str]]]:
@@ -110,15 +108,29 @@ class Search:
             )
             offer.MergeFrom(catalog.machines.messages[machine])
             offer.MergeFrom(catalog.places.messages[place])
+            if provider := providers.installed().get(offer.backend):
+                offer.lacks.extend(sorted(provider.lacks(offer.instance_type.lower())))
             if row in self.marked:
                 offer.availability, offer.zones[:] = self.marked[row]
             elif self._zones:
                 offer.zones[:] = self._zones_of(catalog.places.messages[place])
             yield offer
 
+    def _where(self, rows: Rows, tests: Mapping[str, Callable[[Offer], bool]]) -> Column:
+        """The rows whose machine passes the test of their backend."""
+        machines, passes = self._catalog.machines.messages, np.zeros(len(rows.prices), bool)
+        for backend, test in tests.items():
+            its_rows = self._catalog.places.backends.among([backend])[rows.places]
+            verdicts = np.zeros(len(machines), bool)
+            verdicts[rows.machines[its_rows]] = True
+            verdicts[verdicts] = [test(machines[index]) for index in np.flatnonzero(verdicts).tolist()]
+            passes |= its_rows & verdicts[rows.machines]
+        return passes
+
     def _number(self, constraint: str) -> np.uint8:
-        self._constraints.append(constraint)
-        return np.uint8(len(self._constraints) - 1)
+        if constraint not in self._constraints:
+            self._constraints.append(constraint)
+        return np.uint8(self._constraints.index(constraint))
 
     def _judge(self, tests: Tests, size: int) -> Column:
         verdicts = np.full(size, PASSED, np.uint8)
@@ -128,12 +140,8 @@ class Search:
 
     def _place_tests(self) -> Tests:
         places, venue = self._catalog.places, self._wanted.venue
-        needed = {*self._wanted.capabilities, *([Capability.CAPABILITY_RESERVATION] if venue.reservation else [])}
-        for capability in sorted(needed):
-            yield (
-                Capability.Name(capability).removeprefix("CAPABILITY_").lower(),
-                places.backends.among(ABLE[capability]),
-            )
+        for name, capability in self._needed.items():
+            yield name, places.backends.among(ABLE[capability])
         if limited := {backend: regions for backend, regions in self._scope.configured.items() if regions}:
             allowed = ((backend, region.lower()) for backend, regions in limited.items() for region in regions)
             yield "backend.regions", ~places.backends.among(limited) | places.backend_regions.among(allowed)
@@ -168,8 +176,20 @@ class Search:
             yield "spot_policy", self._rows.spots == (venue.spot_policy == SpotPolicy.SPOT_POLICY_SPOT)
         if venue.HasField("max_price"):
             yield "max_price", self._rows.prices <= venue.max_price
+        for name, capability in self._needed.items():
+            tests = {backend: partial(_lacks, each, capability) for backend, each in providers.installed().items()}
+            yield name, ~self._where(self._rows, tests)
         if self._scope.to_rent:
             yield "provisionable", self.provisionable(self._rows)
+
+    @cached_property
+    def _needed(self) -> dict[str, Capability.ValueType]:
+        """By the name of each one's constraint."""
+        needed = {
+            *self._wanted.capabilities,
+            *[Capability.CAPABILITY_RESERVATION] * bool(self._wanted.venue.reservation),
+        }
+        return {Capability.Name(each).removeprefix("CAPABILITY_").lower(): each for each in sorted(needed)}
 
     @cached_property
     def _blocks(self) -> Column:
@@ -187,6 +207,10 @@ class Search:
         return sorted(
             zone for zone in self._zones if zone.startswith(region) and _ZONE_SUFFIX.fullmatch(zone, len(region))
         )
+
+
+def _lacks(provider: Provider, capability: Capability.ValueType, machine: Offer) -> bool:
+    return capability in provider.lacks(machine.instance_type.lower())
 
 
 def _gpu_tests(machines: Machines, wanted: Any) -> Tests:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage.api.offers.v1.offers_pb2 import Capability, GroupBy, OfferFilter
+from moorage.api.offers.v1.offers_pb2 import Capability, GroupBy, Offer, OfferFilter
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.errors import InvalidArgument, Violation
 from moorage.wire.spec_rules import violations_of_search
@@ -27,7 +27,7 @@ class Scope:
     """Those to search."""
     configured: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The project's own backends, each with its regions if it is limited to some."""
-    drivers: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)
+    drivers: Mapping[str, Callable[[Offer], bool]] = field(default_factory=dict)
     """For each backend with working credentials, whether a type of machine can be rented."""
     marks: Sequence[Mark] = ()
     to_rent: bool = False

@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from moorage.api.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse, OfferFilter, PriceSource
+from moorage.api.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse, Offer, OfferFilter, PriceSource
 from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.wire.backends import backend_named
 from moorage.wire.times import timestamp
@@ -88,7 +88,7 @@ class Searches:
         response.sources.extend(sources)
         return response
 
-    def _drivers(self, project: str) -> dict[str, Callable[[str], bool]]:
+    def _drivers(self, project: str) -> dict[str, Callable[[Offer], bool]]:
         checked = (row for row in self._mirror.state.renting(project) if not row.sealed_unchecked)
         return {row.type: partial(providers.installed()[row.type].rents, row.spec) for row in checked}
 

@@ -59,13 +59,17 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     return values | {key: str(folder / os.path.expanduser(values[key])) for key in paths}
 
 
-def _bad_backends(settings: Any) -> Iterator[tuple[KeyPath, str]]:
+def _bad_backends(settings: Any, folder: Path) -> Iterator[tuple[KeyPath, str]]:
+    """It also reads their key files into the settings."""
     for index, project in enumerate(settings.projects):
         from moorage_clouds.backend_rules import violations_of_backend  # most servers have no backend
 
         for number, backend in enumerate(project.backends):
-            for field, phrase in violations_of_backend(to_backend.backend_spec(backend)):
-                yield ("projects", index, "backends", number, *to_backend.key_of(field)), phrase
+            problems = to_backend.read_key(backend, folder) or [
+                (to_backend.key_of(field), phrase)
+                for field, phrase in violations_of_backend(to_backend.backend_spec(backend))
+            ]
+            yield from ((("projects", index, "backends", number, *path), phrase) for path, phrase in problems)
 
 
 def _read_config(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
@@ -73,7 +77,8 @@ def _read_config(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
     for warning in reading.warnings:
         warn(warning.in_file(reading.file, "warning: "))
     for found in reading.checked():
-        if refusals := found.problems(refusals_of(found.model)) or found.problems(_bad_backends(found.model)):
+        bad_backends = _bad_backends(found.model, path.parent)
+        if refusals := found.problems(refusals_of(found.model)) or found.problems(bad_backends):
             raise ConfigError(reading.file, refusals)
         return found.model.model_dump(mode="json", exclude_unset=True)
     return {}

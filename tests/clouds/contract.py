@@ -1,11 +1,12 @@
 """What `moorage_clouds.contract` promises. A provider's tests subclass `Contract`, and supply the fixture `harness`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
-from moorage.api.offers.v1.offers_pb2 import Offer
+from moorage.api.offers.v1.offers_pb2 import Capability, Offer
 from moorage_clouds.contract import Cause, Kind, Reservation, State, Thing, Wish
 from moorage_clouds.errors import Denied, NoQuota, Refused, SoldOut, Unsure
 from tests.clouds.harness import OWNER, STRANGERS, Renter, as_spot, entries, new_token
@@ -24,8 +25,9 @@ class Contract:
     def test_the_provider_answers_without_a_call(self, harness):
         provider = harness.provider
         assert provider.violations(harness.spec) == []
-        assert provider.rents(harness.spec, harness.offer.instance_type.lower())
-        assert not provider.rents(harness.spec, "no-such-type")
+        assert provider.rents(harness.spec, harness.offer)
+        assert not provider.rents(harness.spec, Offer(instance_type="no-such-type"))
+        assert Capability.CAPABILITY_VOLUMES not in provider.lacks(harness.offer.instance_type.lower())
         assert all(provider.notice)
         provider.connect(harness.spec, OWNER)
         assert (harness.calls(), harness.ledger()) == (0, set())
@@ -92,8 +94,8 @@ class Contract:
             renter.machines.create(launch)
         assert renter.find(launch) is None
         machine = renter.machines.create(launch)
-        with pytest.raises(Unsure):
-            renter.machines.create(replace(launch, name="renamed"))
+        with suppress(Unsure):
+            assert renter.machines.create(replace(launch, name="renamed")).id == machine.id
         renter.remove_machine(launch, machine)
         harness.mend()
         assert renter.find(launch).id == machine.id

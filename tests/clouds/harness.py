@@ -65,7 +65,7 @@ class Harness(abc.ABC):
 
     @abc.abstractmethod
     def jam_disks(self):
-        """Only a forced detach ends."""
+        """Only a forced detach ends. A cloud whose detach never waits for the machine skips the test."""
 
     @abc.abstractmethod
     def interrupt(self, machine_id): ...

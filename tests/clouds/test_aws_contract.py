@@ -32,8 +32,9 @@ def test_current_families_are_rented_and_others_on_request():
     rented = "t3a.nano t4g.small m5.large c7i-flex.large r8g.metal-24xl g4dn.xlarge g5g.xlarge gr6.4xlarge g7e.2xlarge"
     rented += " p4de.24xlarge p5en.48xlarge p6-b300.48xlarge"
     others = "t2.small m4.large g3.4xlarge p3.2xlarge g4ad.xlarge g6f.large inf2.xlarge trn1.2xlarge mac2.metal m5"
-    assert [name for name in f"{rented} {others}".split() if AWS.rents(BackendSpec(), name)] == rented.split()
-    assert AWS.rents(BackendSpec(aws={"experimental_instance_types": ["I4i.large"]}), "i4i.large")
+    offers = map(offer_of, f"{rented} {others}".split())
+    assert [offer.instance_type for offer in offers if AWS.rents(BackendSpec(), offer)] == rented.split()
+    assert AWS.rents(BackendSpec(aws={"experimental_instance_types": ["I4i.large"]}), offer_of("i4i.large"))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ def test_current_families_are_rented_and_others_on_request():
         ({"regions": ["us-gov-west-1", "us-east-1a"]}, "regions[1]"),
         ({"credentials": {"access_key": {}}}, "credentials.access_key.id credentials.access_key.secret"),
         ({"credentials": {"from_environment": False}}, "credentials.from_environment"),
+        ({"credentials": {"service_account": {}}}, "credentials.service_account"),
         ({"tags": {"AWS:a": "", "Name": "", "moorage:a": "", "ok": ""}}, "tags.AWS:a tags.Name tags.moorage:a"),
         ({"tags": {"": "a", "long": "x" * 257}}, "tags tags.long"),
         ({"tags": {f"key{number}": "" for number in range(47)}}, "tags"),

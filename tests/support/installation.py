@@ -21,6 +21,7 @@ from moorage.sdk.profile import PROFILE_FILE
 from tests.support.waiting import PATIENCE, free_port, until
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
+_NOT_INHERITED = ("MOORAGE_", "AWS_", "GOOGLE_", "CLOUDSDK_")
 
 
 class Installation:
@@ -31,7 +32,7 @@ class Installation:
         self.program = MOORAGE
         self.prefix = []
         self.environment = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(("MOORAGE_", "AWS_"))},
+            **{name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)},
             "MOORAGE_HOME": str(self.home),
             "UV_PYTHON_DOWNLOADS": "never",
             "GPUHUNT_CATALOG_URL": (folder / "published").as_uri(),
@@ -39,6 +40,9 @@ class Installation:
             "NO_COLOR": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+            "NO_GCE_CHECK": "true",
+            "MOORAGE_GCP_COMPUTE_ENDPOINT": "http://127.0.0.1:9",
+            "MOORAGE_GCP_TPU_ENDPOINT": "http://127.0.0.1:9",
         }
         self._numbers = itertools.count()
         self._client = None

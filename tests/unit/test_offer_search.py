@@ -179,7 +179,7 @@ def test_each_offer_is_counted_against_the_first_constraint_that_it_fails(small)
         ({"capabilities": ["CAPABILITY_MULTI_NODE"]}, {"aws", "gcp", "runpod"}),
         ({"capabilities": ["CAPABILITY_VOLUMES", "CAPABILITY_PRIVILEGED"]}, {"aws", "gcp"}),
         ({"capabilities": ["CAPABILITY_HOST_MOUNTS"]}, {"aws", "gcp", "lambda"}),
-        ({"capabilities": ["CAPABILITY_PLACEMENT_GROUP"]}, {"aws", "gcp"}),
+        ({"capabilities": ["CAPABILITY_PLACEMENT_GROUP"]}, {"aws"}),  # on gcp only some families can
         ({"venue": {"reservation": "cr-1"}}, {"aws", "gcp"}),
     ],
 )
@@ -217,9 +217,8 @@ def test_marked_offers_go_last_and_a_sold_out_zone_leaves_the_others(small):
 
 
 def test_an_offer_is_provisionable_with_a_backend_and_a_driver(small):
-    scope = Scope(
-        ["aws", "gcp"], configured={"aws": ["EU-west-1"], "gcp": []}, drivers={"aws": lambda name: name == "g.l4"}
-    )
+    drivers = {"aws": lambda machine: machine.instance_type == "g.l4"}
+    scope = Scope(["aws", "gcp"], configured={"aws": ["EU-west-1"], "gcp": []}, drivers=drivers)
     assert {(offer.backend, offer.region, offer.provisionable) for offer in search(small, scope).offers} == {
         ("aws", "eu-west-1", True), ("gcp", "us-central1", False), ("gcp", "asia-east1", False),
     }  # fmt: skip

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 import click
 
@@ -52,7 +53,8 @@ def set_backend(file: str, as_json: bool, project: str | None) -> None:
     found = next(iter(reading.checked()), None)
     if found is None or not isinstance(found.model, Keys):
         raise InvalidArgument(f"{reading.file} is empty. A backend needs `type` and `creds`.")
-    if problems := found.problems(refusals_of(found.model)):
+    folder = Path(file).parent
+    if problems := found.problems(refusals_of(found.model)) or found.problems(to_backend.read_key(found.model, folder)):
         raise ConfigError(reading.file, problems)
     try:
         done = options.connect(project).backends.set(to_backend.backend_spec(found.model))

@@ -111,7 +111,8 @@ class Backend(Model):
     """The regions that the project may use. The default is all."""
     creds: dict[str, Any] | None = Field(None, repr=False)
     """`type: default` takes its credentials from the server's environment. aws also has `type: access_key`, with
-    `access_key` and `secret_key`. Without `creds` its prices are searched, and nothing is rented."""
+    `access_key` and `secret_key`. gcp has `type: service_account`, with its key in `data`, or else in the file
+    `filename`. Without `creds` its prices are searched, and nothing is rented."""
     tags: Tags = {}
     """Tags for everything that is made there."""
     vpc_name: Name | None = None

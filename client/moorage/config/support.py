@@ -50,7 +50,7 @@ REFUSED_WHERE_RENTING = {
     key: reason
     for key, reason in REFUSED_IN_BACKENDS.items()
     if key not in {"creds", "tags"}.union(*(OWN_KEYS[name] for name in RENTING))
-}
+} | {"preview_features": "Moorage has no features in preview"}
 
 
 def refusals_of(model: Model) -> Refusals:
@@ -114,6 +114,7 @@ def _refusals_of_backend(backend: Backend) -> Refusals:
         yield ("type",), "is refused: your own machines need no entry"
     elif backend.type in RENTING:
         yield from backend_problems(backend)
+        yield from _refused_keys(backend, REFUSED_WHERE_RENTING, ())
     else:
         for path, phrase in _refused_keys(backend, REFUSED_IN_BACKENDS, ()):
             yield from (((key,), phrase) for key in backend.other) if path == ("other",) else [(path, phrase)]

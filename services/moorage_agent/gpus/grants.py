@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
+from moorage_agent.gpus.tpu import TPU_ID, tpu_files
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 AMD_COMPUTE_DEVICE = "/dev/kfd"
@@ -17,9 +18,11 @@ AMD_COMPUTE_DEVICE = "/dev/kfd"
 class Grant:
     nvidia: list[str]
     devices: list[str]
-    """AMD's device files."""
+    """The device files of AMD's GPUs, or of a TPU."""
     masks: dict[str, str]
     """Variables that hide the other GPUs from a job that can open all of them."""
+    defaults: dict[str, str] = field(default_factory=dict)
+    """Variables that the job's own replace."""
 
     @property
     def groups(self) -> list[int]:
@@ -29,6 +32,8 @@ class Grant:
 
 def grant_for(launch: Launch, amd_order: Sequence[str]) -> Grant:
     ids = launch.placement.gpu_ids
+    if TPU_ID in ids:
+        return Grant([], tpu_files(), {}, {"PJRT_DEVICE": "TPU"})  # which PyTorch/XLA goes by
     amd, nvidia = [each for each in ids if each in amd_order], [each for each in ids if each not in amd_order]
     masks = {"ROCR_VISIBLE_DEVICES": _picked(launch, "ROCR", [str(amd_order.index(each)) for each in amd])}
     if nvidia or not amd:  # ROCm obeys this one too, among the GPUs that the other has left

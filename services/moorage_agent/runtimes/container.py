@@ -119,6 +119,7 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
         "TINI_KILL_PROCESS_GROUP": "1",  # Docker's init then passes the stop signal to the shell's children
         **path_variables(working_dir, repo, default_image.VENV if _has_python(spec) else ""),
         **cluster.kit_variables(job.launch, cluster.KIT),
+        **job.grant.defaults,
         **spec.env,
         "NVIDIA_VISIBLE_DEVICES": ",".join(job.grant.nvidia) or "void",
         **(job.grant.masks if spec.privileged or spec.docker else {}),  # it can open every device

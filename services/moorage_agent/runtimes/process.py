@@ -89,6 +89,7 @@ class ProcessRuntime:
             **self._base_environment(root, cache, account),
             **path_variables(str(cwd), str(repo), str(root / "venv")),
             **cluster.kit_variables(job.launch, str(kit)),
+            **job.grant.defaults,
             **spec.env,
             **job.grant.masks,
         }

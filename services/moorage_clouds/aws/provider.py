@@ -1,6 +1,9 @@
 """The entry point. It is loaded by servers that never rent, so it leaves boto3 alone."""
 
+from collections.abc import Collection
+
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
+from moorage.api.offers.v1.offers_pb2 import Capability, Offer
 from moorage.errors import Violation
 from moorage_clouds.aws import families, validation
 from moorage_clouds.contract import Cloud, Notice, Owner, Provider
@@ -24,10 +27,14 @@ class AwsProvider:
     def violations(self, spec: BackendSpec) -> list[Violation]:
         return validation.violations(spec)
 
-    def rents(self, spec: BackendSpec, instance_type: str) -> bool:
+    def rents(self, spec: BackendSpec, machine: Offer) -> bool:
+        instance_type = machine.instance_type.lower()
         return families.is_known(instance_type) or any(
             instance_type == name.lower() for name in spec.aws.experimental_instance_types
         )
+
+    def lacks(self, instance_type: str) -> Collection[Capability.ValueType]:
+        return ()
 
     def disk_price(self, region: str) -> float:
         return _GP3_PRICES.get(region, _USUAL_GP3_PRICE)

@@ -40,6 +40,8 @@ def _of_credentials(credentials: Credentials) -> Iterator[Violation]:
             yield Violation("credentials.access_key.secret", "must not be empty")
     elif credentials.HasField("from_environment") and not credentials.from_environment:
         yield Violation("credentials.from_environment", "must be true, or left out")
+    elif (kind := credentials.WhichOneof("kind")) not in (None, "from_environment"):
+        yield Violation(f"credentials.{kind}", "is not for `type: aws`")
 
 
 def _of_tags(given: Mapping[str, str]) -> Iterator[Violation]:

@@ -32,7 +32,9 @@ class Dead:
 
 
 def key_of(offer: Offer, *zone: str) -> str:
-    return "/".join([offer.backend, offer.region, offer.instance_type, "spot" if offer.spot else "on-demand", *zone])
+    """One type may be sold with several sets of GPUs."""
+    machine = offer.instance_type + f"+{offer.gpu.count}x{offer.gpu.name}" * bool(offer.gpu.count)
+    return "/".join([offer.backend, offer.region, machine, "spot" if offer.spot else "on-demand", *zone])
 
 
 def region_key(offer: Offer) -> str:

@@ -1,0 +1,1 @@
+"""GCP: Compute Engine and Cloud TPU, through Google's client libraries."""
