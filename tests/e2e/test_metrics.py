@@ -88,7 +88,7 @@ def test_a_project_is_scraped_without_the_servers_own_series(moorage):
 
 
 def test_a_job_is_not_charged_for_the_time_in_which_the_server_was_away(plain, tmp_path):
-    plain.configure(local_price=3600 * 4, local_blocks=4)
+    plain.configure(local_price=3600, local_blocks=1)
     run = plain.up().submit("echo on", wait_for_file(tmp_path / "gate"))
     plain.await_output(run, "on")
     plain.kill("server")
