@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_collection_modifyitems(items):
     """Tests that share a server go to one worker, in their order, so that it is started once."""
     for item in items:
-        if {"moorage", "cluster", "aws"} & set(item.fixturenames):
+        if {"moorage", "cluster", "aws", "kubernetes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
         elif item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
+from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from moorage.api.jobs.v1.agent_pb2 import Assignment, Goal, Launch, WatchAssignmentsRequest
 from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
+from moorage.errors import FailedPrecondition
 from moorage.wire.backoff import Backoff
 from moorage.wire.channels import dial, with_token
 from moorage.wire.watch import Batch, follow
@@ -18,6 +21,7 @@ from moorage_agent.config import Config
 from moorage_agent.heartbeat import Heartbeat
 from moorage_agent.host import Host
 from moorage_agent.installing import releases
+from moorage_agent.reach import fetching
 from moorage_agent.reach.tunnels import Tunnels
 from moorage_agent.supervision.folder import AttemptFolder
 
@@ -37,7 +41,7 @@ class Agent:
         self._host = Host(config, self._control, bulk)
         self._attempts: dict[str, Attempt] = {}
         self._heartbeat = Heartbeat(config, self._host, self._control, bulk, self._attempts)
-        self._tunnels = Tunnels(tunnels, self._attempts, self._host)
+        self._tunnels = Tunnels(tunnels, self._attempts, self._archive)
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -74,6 +78,12 @@ class Agent:
         jobs = JobAgentServiceStub(self._control)
         async for batch in follow(lambda at: jobs.WatchAssignments(WatchAssignmentsRequest(cursor=at)), Backoff()):
             self._apply(batch)
+
+    def _archive(self, attempt_id: str, path: str) -> AsyncGenerator[bytes, None]:
+        attempt = self._attempts.get(attempt_id)
+        if not (order := self._host.leftovers.find(os.path.basename(attempt_id)) or (attempt and attempt.order)):
+            raise FailedPrecondition(fetching.GONE)
+        return fetching.archive_of(order, path, self._host.engine)
 
     async def _heed_notice(self) -> None:
         await rental.await_notice(self._config.notice_style, self._config.notice_address)

@@ -11,16 +11,17 @@ from contextlib import aclosing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Outcome, Probing
-from moorage.api.jobs.v1.states_pb2 import AttemptReason, Runtime
+from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
+from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage.units import format_duration
-from moorage.wire.times import timestamp_of_ns
 from moorage_agent import removal
 from moorage_agent.bells import rings
 from moorage_agent.gpus.grants import grant_for
 from moorage_agent.host import Host
 from moorage_agent.reach import doors
 from moorage_agent.reach.presence import Presence
+from moorage_agent.reach.tunnels import PIECE_SIZE
+from moorage_agent.reporter import report_of
 from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container import container_name
 from moorage_agent.serving.lookout import Lookout
@@ -29,7 +30,6 @@ from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
 from moorage_agent.supervision.folder import IDLE, INTERRUPT, KILL, STOP, STOPPED_BECAUSE, AttemptFolder
 from moorage_agent.supervision.job import StartFailure
 from moorage_agent.supervision.records import Order, Status
-from moorage_agent.supervision.spool import spooled_size
 from moorage_agent.volumes import disks
 
 log = logging.getLogger(__name__)
@@ -82,9 +82,16 @@ class Attempt:
         if not self._probing.done():
             self._probing.set_result(probing)
 
-    @property
-    def health(self) -> Health:
-        return self._lookout.health if self._lookout else Health()
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Port zero is its SSH server."""
+        if not port:
+            return await self.door.connect()
+        health = self._lookout.health if self._lookout else Health()
+        try:
+            address = health.address if port == health.port else "127.0.0.1"
+            return await asyncio.open_connection(address, port, limit=PIECE_SIZE)
+        except ConnectionRefusedError:
+            return await asyncio.open_connection("::1", port, limit=PIECE_SIZE)
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -243,21 +250,8 @@ class Attempt:
             log.warning("cannot start the SSH server of attempt %s: %s", self._id, error)
 
     def _report(self, status: Status) -> asyncio.Event:
-        report = AttemptReport(attempt_id=self._id, message=status.message, folder=status.cwd)
-        if status.start_ns:
-            report.start_time.FromNanoseconds(status.start_ns)
-        if status.finish_ns:
-            outcome = Outcome(
-                reason=AttemptReason.Enum.Value(status.reason),
-                exit_code=status.exit_code,
-                log_size=spooled_size(self._folder),
-                log_dropped=status.log_dropped,
-                finish_time=timestamp_of_ns(status.finish_ns),
-            )
-            report.outcome.CopyFrom(outcome)
-        elif self._lookout:
-            report.health.CopyFrom(self._lookout.health)
-        return self._host.reporter.report(report)
+        health = self._lookout.health if self._lookout else None
+        return self._host.reporter.report(report_of(self._id, status, self._folder, health))
 
     async def _remove_container(self) -> bool:
         """If Docker refuses, the folder stays, so that the next agent tries again."""

@@ -9,15 +9,37 @@ from itertools import islice
 
 import grpc
 
-from moorage.api.jobs.v1.agent_pb2 import AttemptReport, ReportAttemptsRequest
+from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Health, Outcome, ReportAttemptsRequest
 from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
+from moorage.api.jobs.v1.states_pb2 import AttemptReason
 from moorage.wire.backoff import Backoff
 from moorage.wire.status import from_rpc_error
 from moorage.wire.times import timestamp_of_ns
+from moorage_agent.supervision.folder import AttemptFolder
+from moorage_agent.supervision.records import Status
+from moorage_agent.supervision.spool import spooled_size
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 500
+
+
+def report_of(attempt_id: str, status: Status, folder: AttemptFolder, health: Health | None) -> AttemptReport:
+    report = AttemptReport(attempt_id=attempt_id, message=status.message, folder=status.cwd)
+    if status.start_ns:
+        report.start_time.FromNanoseconds(status.start_ns)
+    if status.finish_ns:
+        outcome = Outcome(
+            reason=AttemptReason.Enum.Value(status.reason),
+            exit_code=status.exit_code,
+            log_size=spooled_size(folder),
+            log_dropped=status.log_dropped,
+            finish_time=timestamp_of_ns(status.finish_ns),
+        )
+        report.outcome.CopyFrom(outcome)
+    elif health is not None:
+        report.health.CopyFrom(health)
+    return report
 
 
 class Reporter:

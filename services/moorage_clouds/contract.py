@@ -3,11 +3,15 @@
 import enum
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from moorage.api.instances.v1.workload_pb2 import Workload
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
 from moorage.api.offers.v1.offers_pb2 import Capability, Offer
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage.errors import Violation
+
+ACCOUNT_SEPARATOR = ", "
 
 
 class Owner(NamedTuple):
@@ -19,6 +23,7 @@ class Owner(NamedTuple):
 
 class Account(NamedTuple):
     id: str
+    """It may join several with `ACCOUNT_SEPARATOR`. Further ones can then be added at any time."""
     regions: list[str]
     """All that it can use."""
 
@@ -31,6 +36,8 @@ class Wish:
     disk: int
     """In GB."""
     reservation: str = ""
+    workload: Workload = field(default_factory=Workload)
+    """Set only for a provider of containers."""
 
 
 class Survey(NamedTuple):
@@ -52,7 +59,7 @@ class Launch:
     """A UUID. However often it is sent to its zone, it makes one machine. It tags all that comes with it."""
     name: str
     script: str
-    """Runs as root at the first boot. It starts with `#!`, and has under 16,000 bytes."""
+    """Runs as root at the first boot. It starts with `#!`, and has under 16,000 bytes. A container has none."""
     group: str = ""
     """The token of its placement group, which is made if it is missing."""
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -86,7 +93,7 @@ class Machine:
     cause: Cause = Cause.OTHER
     """Why it is not running."""
     reason: str = ""
-    """The same in the provider's words."""
+    """The same in the provider's words. Of one that is starting, what it waits for."""
 
 
 class Kind(enum.StrEnum):
@@ -166,8 +173,10 @@ class Disks(Protocol):
     def zones(self, region: str) -> list[str]:
         """Those that machines can be made in, best first. Never empty."""
 
-    def create(self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str]) -> Disk:
-        """However often a token is sent, it makes one disk."""
+    def create(
+        self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str], claim: ClaimOptions
+    ) -> Disk:
+        """However often a token is sent, it makes one disk. `claim` is empty but for a provider of containers."""
 
     def find(self, region: str, disk_id: str) -> Disk | None:
         """Whoever made it. None for one that is too new to be listed, or gone."""
@@ -205,7 +214,7 @@ class Provider(Protocol):
     """What an entry point of `moorage.clouds` names. Only `connect` may load the provider's SDK."""
 
     @property
-    def notice(self) -> Notice: ...
+    def notice(self) -> Notice | None: ...
 
     def violations(self, spec: BackendSpec) -> list[Violation]:
         """Of its credentials and its own settings. Fields are named from the spec's root."""
@@ -221,3 +230,28 @@ class Provider(Protocol):
 
     def connect(self, spec: BackendSpec, owner: Owner) -> Cloud:
         """Makes no call."""
+
+
+class Node(NamedTuple):
+    """A part of a cluster, on which containers of any size can be had."""
+
+    whole: Offer
+    free: Offer
+    gpus_only: bool = False
+    """It takes no container without GPUs."""
+
+
+class Cluster(Cloud, Protocol):
+    def stock(self, region: str) -> list[Node]:
+        """Those that would take a container just now, if they had room."""
+
+
+@runtime_checkable
+class ContainerProvider(Provider, Protocol):
+    """It makes each machine for one job, to size. It has no catalog, and its machines have no agent of their own."""
+
+    @property
+    def agent(self) -> str:
+        """The module that drives the machines of one region. It reads `Berths` from its standard input."""
+
+    def connect(self, spec: BackendSpec, owner: Owner) -> Cluster: ...

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
 
-from moorage_clouds.contract import Provider
+from moorage_clouds.contract import ContainerProvider, Provider
 
 GROUP = "moorage.clouds"
 
@@ -12,3 +12,8 @@ GROUP = "moorage.clouds"
 @cache
 def installed() -> Mapping[str, Provider]:
     return {entry.name: entry.load() for entry in entry_points(group=GROUP)}
+
+
+@cache
+def of_containers() -> Mapping[str, ContainerProvider]:
+    return {name: each for name, each in installed().items() if isinstance(each, ContainerProvider)}

@@ -17,6 +17,7 @@ from moorage_instances.renting.keeper import Keeper
 from moorage_instances.renting.marks import Marks
 from moorage_instances.renting.quotes import Quoter
 from moorage_instances.renting.scouting import Scout
+from moorage_instances.renting.stewards import Stewards
 from moorage_instances.renting.sweep import MachineSweep
 from moorage_instances.renting.upkeep import Upkeep
 from moorage_instances.ssh.links import Links
@@ -40,6 +41,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Links(chassis, policy, bundles, term).run(),
             lambda term: Filler(chassis, policy, quoter, scout, term).run(),
             lambda term: Keeper(chassis, policy, clouds, marks, term).run(),
+            lambda term: Stewards(chassis, policy, clouds).run(),
             lambda term: Upkeep(chassis, term).run(),
             lambda term: sweep.on_timer("machine sweep"),
         ],

@@ -123,6 +123,11 @@ class Machine(Base):
     interrupted: Mapped[bool] = mapped_column(default=False)
     suspect: Mapped[bool] = mapped_column(default=False)  # a sweep did not find it
 
+    @property
+    def is_bespoke(self) -> bool:
+        """It was made for one job, and has neither an agent of its own nor SSH."""
+        return self.rental.HasField("workload")
+
 
 class Order(Resource, Base):
     __tablename__ = "orders"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import timedelta
 from functools import partial
 
 from sqlalchemy.orm import Session
@@ -20,7 +19,6 @@ from moorage_jobs.policy import Policy
 from moorage_jobs.tables import ATTEMPTS, Attempt, Replica
 
 DEFAULT_STOP_SIGNAL = "SIGINT"
-DEFAULT_STOP_GRACE = timedelta(seconds=10)
 LOOPBACK = "127.0.0.1"
 STAY = "echo 'The dev environment is ready.'; while :; do sleep 86400; done"
 
@@ -58,13 +56,12 @@ def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Pol
     placements = [member.placement for member in gang if member.placement]
     nodes = [Node(address=each.internal_ip or LOOPBACK, gpus=len(each.gpu_ids)) for each in placements]
     spec = _complete_spec(attempt, nodes, vault)
-    image = policy.default_nvcc_image if spec.nvcc else policy.default_image
     return Launch(
         project=attempt.project,
         run_name=attempt.run.name,
         spec=spec,
         placement=attempt.placement,
-        default_image=policy.default_docker_image if spec.docker else image,
+        default_image=specs.default_image_of(spec, policy),
         deliveries=_deliveries(spec),
         log_quota=attempt.log_quota,
         start_timeout=duration(policy.start_timeout),
@@ -82,8 +79,7 @@ def _complete_spec(attempt: Attempt, nodes: Sequence[Node], vault: Vault) -> Run
         spec.MergeFromString(vault.unseal(attempt.sealed_host_env))
     spec.MergeFrom(specs.whole_spec(run.spec, run.sealed_secrets, vault))
     spec.env.update(spec.secret_env)
-    if not spec.HasField("stop_grace"):
-        spec.stop_grace.FromTimedelta(DEFAULT_STOP_GRACE)
+    spec.stop_grace.FromTimedelta(specs.stop_grace_of(spec))
 
     def address(match: re.Match[str]) -> str:
         return nodes[rank_of(run.spec, int(match[1]), int(match[2])) or 0].address

@@ -15,6 +15,11 @@ def is_open(host: Instance) -> bool:
     return host.contact == Contact.reachable and not is_taken
 
 
+def is_bespoke(host: Instance) -> bool:
+    """It was made for one job, which gets it through its order."""
+    return host.rental.HasField("workload")
+
+
 def needs_of(shape: Shape) -> Needs:
     return Needs(user=shape.user, privileged=shape.privileged, host_mounts=shape.host_mounts, own_user=shape.own_user)
 
@@ -63,6 +68,8 @@ def container_key(shape: Shape, host: Instance) -> str:
 
 
 def runtime_of(shape: Shape, host: Instance) -> Runtime.Enum.ValueType:
+    if is_bespoke(host):
+        return Runtime.pod
     policy, hardware = host.rules.runtime, host.hardware
     needed = container_key(shape, host) or policy == RuntimePolicy.RUNTIME_POLICY_CONTAINER
     preferred = policy == RuntimePolicy.RUNTIME_POLICY_UNSPECIFIED or (

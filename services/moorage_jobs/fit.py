@@ -87,7 +87,7 @@ def placement_of(shape: Shape, host: Instance, allocation: Allocation) -> Placem
         gpu_ids=allocation.gpu_ids,
         gpu_name=next((gpu.name for gpu in hardware.gpus if gpu.id in allocation.gpu_ids), ""),
         internal_ip=host.internal_ip,
-        host_mounts=runtime == Runtime.container and not host.rules.forbid_host_mounts,
+        host_mounts=runtime != Runtime.process and not host.rules.forbid_host_mounts,
         account=host.rules.users.get(shape.user, ""),
         volume_ids=volume_choice.chosen(shape, host),
         price=host.price,

@@ -8,6 +8,7 @@ from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.wire.messages import copy_of
 from moorage_jobs import fit
+from moorage_jobs.eligibility import is_bespoke
 from moorage_jobs.fit import Need
 
 Option = tuple[Instance, Need | None]
@@ -44,7 +45,7 @@ def shapes_by_rank(shape: Shape) -> list[Shape]:
 
 
 def groups_of(shape: Shape, hosts: Iterable[Instance]) -> list[Group]:
-    own = [host for host in hosts if host.project == shape.project]
+    own = [host for host in hosts if host.project == shape.project and not is_bespoke(host)]
     return [Group(node, size, _options(node, own)) for node, size in node_shapes(shape)]
 
 

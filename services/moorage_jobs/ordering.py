@@ -6,13 +6,15 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from moorage.api.common.v1.venue_pb2 import SpotPolicy
-from moorage.api.instances.v1.renting_pb2 import Nodes, OnHand, OrderSpec, Spare
+from moorage.api.instances.v1.renting_pb2 import OnHand, OrderSpec, Spare
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire.renting import Clash, overlap
 from moorage_jobs import specs, volume_choice
 from moorage_jobs.eligibility import needs_of
-from moorage_jobs.gangs import Group, Option, node_shapes
+from moorage_jobs.gangs import Group, Option
+from moorage_jobs.policy import Policy
+from moorage_jobs.workloads import nodes_of, workload_of
 
 PAUSES = (15, 30, 60, 120, 300)
 MAX_WASTED_MACHINES = 2
@@ -63,7 +65,7 @@ def on_hand(groups: Sequence[Group], is_free: Callable[[Group, Option], object])
     return OnHand(spares=[spares[key] for key in sorted(spares)], fitting=Counter(fitting.values()))
 
 
-def order_for(spec: RunSpec, shape: Shape, hosts: OnHand) -> OrderSpec:
+def order_for(spec: RunSpec, shape: Shape, hosts: OnHand, policy: Policy) -> OrderSpec:
     """`obstacle` must have found nothing."""
     venue = overlap(shape.venue, volume_choice.venue_for(shape))
     if not (venue.spot_policy or spec.fleets):
@@ -72,11 +74,12 @@ def order_for(spec: RunSpec, shape: Shape, hosts: OnHand) -> OrderSpec:
         project=shape.project,
         run=spec.name or "run",
         fleets=spec.fleets,
-        groups=[Nodes(count=size, resources=node.resources) for node, size in node_shapes(shape)],
+        groups=nodes_of(spec, shape),
         venue=venue,
         capabilities=specs.capabilities_of(spec),
         idle_duration=spec.idle_duration,
         tags=spec.tags,
         on_hand=hosts,
         needs=needs_of(shape),
+        workload=workload_of(spec, shape, policy),
     )

@@ -18,6 +18,7 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_jobs import admission, eligibility, gangs, ordering, specs, verdicts
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.policy import Policy
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.volume_choice import Shelf
 
@@ -28,7 +29,8 @@ LAST_RESORT_PATIENCE = 25.0
 
 
 class Planner:
-    def __init__(self, chassis: Chassis, hosts: Hosts, around: Surroundings) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, hosts: Hosts, around: Surroundings) -> None:
+        self._policy = policy
         self._hosts = hosts
         self._around = around
         self._offers = OffersInternalServiceStub(chassis.peer("offers"))
@@ -86,7 +88,7 @@ class Planner:
     async def _quote(self, request: pb.PlanRunRequest, shape: Shape, patience: float) -> Quote:
         on_hand = ordering.on_hand(gangs.groups_of(shape, self._hosts.members), lambda *_: False)
         asked = QuoteOrderRequest(
-            spec=ordering.order_for(request.spec, shape, on_hand), max_offers=request.max_offers or 1
+            spec=ordering.order_for(request.spec, shape, on_hand, self._policy), max_offers=request.max_offers or 1
         )
         quote: Quote = await self._instances.QuoteOrder(asked, timeout=patience)
         return quote

@@ -25,6 +25,7 @@ from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_jobs import fit, gangs, ordering, placement, preparing, progress, store, topics
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.policy import Policy
 from moorage_jobs.progress import Berth, Reason
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.surroundings import Surroundings
@@ -70,7 +71,8 @@ class _Changes:
 
 
 class Scheduler:
-    def __init__(self, chassis: Chassis, hosts: Hosts, around: Surroundings, term: Term) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, hosts: Hosts, around: Surroundings, term: Term) -> None:
+        self._policy = policy
         self._around = around
         self._chassis = chassis
         self._hosts = hosts
@@ -110,7 +112,9 @@ class Scheduler:
                 release_attempt_ids=released, gangs=plan.gangs, release_order_ids=plan.spent_orders
             )
             if plan.to_order:
-                request.orders.extend(await self._chassis.db.read(partial(_order_specs, plan=plan)))
+                request.orders.extend(
+                    await self._chassis.db.read(partial(_order_specs, plan=plan, policy=self._policy))
+                )
             reply = await self._instances.ApplyPlan(request)
             self._hosts.merge(reply.instances)
             self._review_allocations({instance.id: instance for instance in reply.instances}, changes)
@@ -205,11 +209,11 @@ def _loss_of(host: Instance) -> tuple[Reason, str] | None:
     return AttemptReason.instance_unreachable, f"The host `{host.name}` {what}"
 
 
-def _order_specs(session: Session, plan: placement.Plan) -> list[OrderSpec]:
+def _order_specs(session: Session, plan: placement.Plan, policy: Policy) -> list[OrderSpec]:
     specs = []
     for waiter, shape, on_hand in plan.to_order:
         first = session.get_one(Attempt, waiter.attempt_ids[0])
-        specs.append(ordering.order_for(first.run.spec, shape, on_hand))
+        specs.append(ordering.order_for(first.run.spec, shape, on_hand, policy))
         specs[-1].id, specs[-1].run_id = waiter.order_id, first.within.id
     return specs
 

@@ -1,5 +1,7 @@
 """What follows from a valid spec: its shape, and its public and secret halves."""
 
+from datetime import timedelta
+
 from moorage.api.jobs.v1.internal_pb2 import Shape, VolumeNeed
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
@@ -9,6 +11,9 @@ from moorage.wire.messages import copy_of
 from moorage.wire.nodes import groups_of, node_count, size_of, volume_names
 from moorage.wire.renting import with_defaults
 from moorage_chassis.vault import Vault
+from moorage_jobs.policy import Policy
+
+DEFAULT_STOP_GRACE = timedelta(seconds=10)
 
 
 def shape_of(spec: RunSpec, project: str, user: str, *, admin: bool) -> Shape:
@@ -66,6 +71,16 @@ def capabilities_of(spec: RunSpec) -> list[Capability.ValueType]:
         Capability.CAPABILITY_VOLUMES: bool(spec.volumes),
     }
     return [capability for capability, is_needed in needed.items() if is_needed]
+
+
+def default_image_of(spec: RunSpec, policy: Policy) -> str:
+    return (
+        policy.default_docker_image if spec.docker else policy.default_nvcc_image if spec.nvcc else policy.default_image
+    )
+
+
+def stop_grace_of(spec: RunSpec) -> timedelta:
+    return spec.stop_grace.ToTimedelta() if spec.HasField("stop_grace") else DEFAULT_STOP_GRACE
 
 
 def uploads_of(spec: RunSpec) -> set[str]:

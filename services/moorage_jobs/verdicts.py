@@ -18,7 +18,7 @@ def candidates(shape: Shape, hosts: Collection[Instance]) -> list[Candidate]:
     found = (
         min((_candidate(node, host) for node in shapes), key=lambda candidate: candidate.verdict)
         for host in hosts
-        if host.project == shape.project
+        if host.project == shape.project and not eligibility.is_bespoke(host)
     )
     return sorted(found, key=lambda candidate: (candidate.verdict, candidate.placement.instance))
 
@@ -34,6 +34,7 @@ def refusal(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, ren
     if not (problem := rent_problem or (ordering.obstacle(shape) if rents else "")):
         return summary(shape, hosts)
     staying = [host for host in hosts if host.project == shape.project and host.status != InstanceStatus.terminating]
+    staying = [host for host in staying if not eligibility.is_bespoke(host)]
     return f"No machine can be had: {problem}" + f". {summary(shape, staying)}" * bool(staying)
 
 

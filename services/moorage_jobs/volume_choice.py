@@ -72,6 +72,11 @@ def chosen(shape: Shape, host: Instance) -> list[str]:
     return [min(own, key=lambda each: not _is_free(each, host.id), default=Volume()).id for own in near]
 
 
+def best_first(need: VolumeNeed) -> list[Volume]:
+    """In the order in which a new host would take them."""
+    return sorted((each for each in need.choices if each.disk_id), key=lambda each: not _is_free(each, ""))
+
+
 def can_be_rented_for(shape: Shape) -> bool:
     is_pending = any(not each.zone and not _is_folder(each) for need in shape.volumes for each in need.choices)
     return not shape.volumes or is_pending or bool(_sites(shape, free_only=False))

@@ -13,7 +13,7 @@ from moorage.units import count_of
 from moorage.wire.messages import copy_of
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
-from moorage_clouds.contract import Account
+from moorage_clouds.contract import ACCOUNT_SEPARATOR, Account
 from moorage_offers.tables import Backend, Hold
 from moorage_offers.topics import BACKENDS, CHANGED
 
@@ -124,7 +124,8 @@ def _accept(vault: Vault, row: Backend, spec: pb.BackendSpec, account: Account) 
 
 
 def _objection(session: Session, row: Backend, account: Account) -> str:
-    if row.account not in ("", account.id) and (held := _held(session, row)):
+    is_kept = {*row.account.split(ACCOUNT_SEPARATOR)} <= {"", *account.id.split(ACCOUNT_SEPARATOR)}
+    if not is_kept and (held := _held(session, row)):
         return f"These credentials are for the account {account.id}, and {row.account} still has {held}"
     if unknown := [region for region in row.spec.regions if region.lower() not in account.regions]:
         return f"The account {account.id} cannot use `{unknown[0][:60]}`. It has {', '.join(sorted(account.regions))}"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from moorage.api.offers.v1.internal_pb2 import Snapshot
 from moorage.api.offers.v1.offers_pb2 import Offer
+from moorage.api.offers.v1.states_pb2 import Availability
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -42,6 +43,7 @@ class Machines:
         self.cpus = column(lambda machine: machine.cpus)
         self.memory = column(lambda machine: machine.memory)
         self.disk = column(lambda machine: machine.disk if machine.HasField("disk") else np.nan)
+        self.taken = np.array([machine.availability == Availability.sold_out for machine in machines], bool)
         gpus = [machine.gpu for machine in machines]
         self.gpu_vendors = Labels(gpu.vendor for gpu in gpus)
         self.gpu_names = Labels(gpu.name.lower() for gpu in gpus)
@@ -75,6 +77,7 @@ class Rows:
 
 class Catalog:
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+        self.snapshots = snapshots
         self.machines = Machines([machine for snapshot in snapshots for machine in snapshot.machines])
         self.places = Places([place for snapshot in snapshots for place in snapshot.places])
 

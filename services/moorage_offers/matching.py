@@ -70,16 +70,23 @@ class Search:
 
     @cached_property
     def marked(self) -> dict[int, tuple[Availability.Enum.ValueType, list[str]]]:
-        """The found rows that a mark concerns, with their availability and the zones that are left."""
+        """The found rows that are taken or marked, with their availability and the zones that are left."""
         catalog, rows, marks = self._catalog, self._rows, self._scope.marks
+        taken = (
+            self.found[catalog.machines.taken[rows.machines[self.found]]].tolist()
+            if catalog.machines.taken.any()
+            else ()
+        )
+        marked = {
+            row: (Availability.sold_out, self._zones_of(catalog.places.messages[rows.places[row]])) for row in taken
+        }
         if not marks:
-            return {}
+            return marked
         known = {mark[:-1]: mark.availability for mark in marks}
         suspects = self.found[
             catalog.machines.types.among(mark.instance_type for mark in marks)[rows.machines[self.found]]
         ]
         regions = catalog.places.backend_regions.among((mark.backend, mark.region) for mark in marks)
-        marked = {}
         for row in suspects[regions[rows.places[suspects]]].tolist():
             place, machine = catalog.places.messages[rows.places[row]], catalog.machines.messages[rows.machines[row]]
             where, what = (place.backend, place.region.lower()), (machine.instance_type.lower(), bool(rows.spots[row]))

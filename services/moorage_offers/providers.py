@@ -21,6 +21,7 @@ ABLE = {
     Capability.CAPABILITY_PLACEMENT_GROUP: {"aws", "crusoe", "gcp", "nebius"},
     Capability.CAPABILITY_PRIVILEGED: _MACHINES,
     Capability.CAPABILITY_HOST_MOUNTS: _MACHINES,
+    Capability.CAPABILITY_WHOLE_MACHINES: _MACHINES,
 }  # fmt: skip
 
 

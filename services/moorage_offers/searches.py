@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.offers.v1.offers_pb2 import ListOffersRequest, ListOffersResponse, Offer, OfferFilter, PriceSource
 from moorage.errors import FailedPrecondition, InvalidArgument
@@ -15,12 +16,17 @@ from moorage_chassis.service import Chassis
 from moorage_clouds import providers
 from moorage_offers import backends as backend_records
 from moorage_offers import store
+from moorage_offers.checks import Checker
 from moorage_offers.folder import files_in
 from moorage_offers.mirror import Mirror
 from moorage_offers.policy import Policy
 from moorage_offers.providers import LIVE, PUBLISHED
 from moorage_offers.scope import Mark, Scope, check_search
+from moorage_offers.stock import Stocktaker
 from moorage_offers.tables import Source
+
+if TYPE_CHECKING:
+    from moorage_offers.catalog import Catalog
 
 FIRST_PRICES_PATIENCE = 20.0
 NOTE_INTEREST_EVERY = timedelta(hours=1)
@@ -28,8 +34,18 @@ NOTE_INTEREST_EVERY = timedelta(hours=1)
 ASK_AGAIN_AFTER = timedelta(seconds=10)
 
 
+class Ground(NamedTuple):
+    """What one search covers."""
+
+    catalog: "Catalog | None"
+    scope: Scope
+    sources: list[PriceSource]
+
+
 class Searches:
-    def __init__(self, chassis: Chassis, mirror: Mirror, policy: Policy) -> None:
+    def __init__(self, chassis: Chassis, mirror: Mirror, checker: Checker, policy: Policy) -> None:
+        self._checker = checker
+        self._stocktaker = Stocktaker(chassis.vault)
         self._chassis = chassis
         self._mirror = mirror
         self._policy = policy
@@ -45,7 +61,7 @@ class Searches:
 
     async def offers(self, request: ListOffersRequest, *, patient: bool) -> ListOffersResponse:
         check_search(request.filter)
-        return self._search(request, *await self.open(request.project, request.filter, patient=patient))
+        return _search(request, await self.open(request.project, request.filter, patient=patient))
 
     async def offers_to_rent(self, request: ListOffersRequest) -> ListOffersResponse:
         """Its sources are the backends that have credentials."""
@@ -59,9 +75,10 @@ class Searches:
             if row.type not in drivers:
                 source.problem = row.problem or f"The credentials for {row.type} are still being checked"
         usable, marks = [row.type for row in rows if row.type in drivers], self._marks(project)
-        return self._search(request, Scope(usable, state.configured(project), drivers, marks, to_rent=True), sources)
+        scope = Scope(usable, state.configured(project), drivers, marks, to_rent=True)
+        return _search(request, await self._with_stock(project, request.filter, scope, sources))
 
-    async def open(self, project: str, wanted: OfferFilter, *, patient: bool) -> tuple[Scope, list[PriceSource]]:
+    async def open(self, project: str, wanted: OfferFilter, *, patient: bool) -> Ground:
         """A patient search waits for first prices, and fails if the server has none at all."""
         configured = self._mirror.state.configured(project)
         backends = set(map(backend_named, wanted.venue.backends)) or set(configured)
@@ -73,20 +90,28 @@ class Searches:
             backends = self._stored() & in_folder if self._policy.folder else self._stored()
         if patient:
             await self._await_first_try(backends)
+        if patient and backends & providers.of_containers().keys():
+            await self._checker.await_checks(project)
         state = self._mirror.state
         sources = [_describe(backend, state.sources.get(backend)) for backend in sorted(backends)]
-        if patient and self._mirror.catalog is None:
+        scope = Scope(backends, configured, self._drivers(project), self._marks(project))
+        ground = await self._with_stock(project, wanted, scope, sources)
+        if patient and ground.catalog is None:
             raise FailedPrecondition(folder_problem or _no_prices(sources), reason="NO_PRICES")
-        return Scope(backends, configured, self._drivers(project), self._marks(project)), sources
+        return ground
 
-    def _search(self, request: ListOffersRequest, scope: Scope, sources: list[PriceSource]) -> ListOffersResponse:
-        if self._mirror.catalog is None or not scope.backends:
-            return ListOffersResponse(sources=sources)
-        from moorage_offers.matching import list_offers  # it comes with numpy
-
-        response = list_offers(self._mirror.catalog, request, scope)
-        response.sources.extend(sources)
-        return response
+    async def _with_stock(self, project: str, wanted: OfferFilter, scope: Scope, sources: list[PriceSource]) -> Ground:
+        """Adds what is free in the project's clusters."""
+        catalog, rows = self._mirror.catalog, {row.type: row for row in self._mirror.state.renting(project)}
+        for source in sources:
+            if source.backend in providers.of_containers() and (row := rows.get(source.backend)):
+                if source.backend not in scope.drivers:
+                    source.problem = row.problem or f"The credentials for {row.type} are still being checked"
+                    continue
+                offers, source.problem = await self._stocktaker.take(row, wanted.resources, to_rent=scope.to_rent)
+                source.price_time.FromDatetime(self._chassis.world.now())
+                catalog = await asyncio.to_thread(_joined, catalog, offers)
+        return Ground(catalog, scope, sources)
 
     def _drivers(self, project: str) -> dict[str, Callable[[Offer], bool]]:
         checked = (row for row in self._mirror.state.renting(project) if not row.sealed_unchecked)
@@ -107,7 +132,8 @@ class Searches:
             return {each for each in self._stored() if sources[each].folder == self._policy.folder}, str(error)
 
     def _priced(self, backends: Collection[str]) -> list[str]:
-        return [backend for backend in backends if self._policy.folder or backend in (*PUBLISHED, *LIVE)]
+        priced = (backend for backend in backends if self._policy.folder or backend in (*PUBLISHED, *LIVE))
+        return [backend for backend in priced if backend not in providers.of_containers()]
 
     async def _ask_for(self, backends: Collection[str]) -> None:
         now, sources = self._chassis.world.now(), self._mirror.state.sources
@@ -128,6 +154,23 @@ class Searches:
                     each.tried_at is None for name, each in self._mirror.state.sources.items() if name in backends
                 ):
                     await self._mirror.next_change()
+
+
+def _search(request: ListOffersRequest, ground: Ground) -> ListOffersResponse:
+    if ground.catalog is None or not ground.scope.backends:
+        return ListOffersResponse(sources=ground.sources)
+    from moorage_offers.matching import list_offers  # it comes with numpy
+
+    response = list_offers(ground.catalog, request, ground.scope)
+    response.sources.extend(ground.sources)
+    return response
+
+
+def _joined(catalog: "Catalog | None", offers: list[Offer]) -> "Catalog":
+    from moorage_offers import snapshots
+    from moorage_offers.catalog import Catalog
+
+    return Catalog([snapshots.of_offers(offers), *(catalog.snapshots if catalog else ())])
 
 
 def _describe(backend: str, source: Source | None) -> PriceSource:

@@ -16,11 +16,11 @@ from moorage_offers.tables import SCHEMA
 
 def build(chassis: Chassis, policy: Policy) -> Service:
     mirror = Mirror(chassis)
-    searches = Searches(chassis, mirror, policy)
     checker = Checker(chassis, mirror)
+    searches = Searches(chassis, mirror, checker, policy)
     return Service(
         endpoints=[
-            Endpoint.of(offers_pb2, OfferApi(mirror, searches)),
+            Endpoint.of(offers_pb2, OfferApi(searches)),
             Endpoint.of(backends_pb2, BackendApi(chassis, mirror, checker)),
             Endpoint.of(internal_pb2, InternalApi(chassis, mirror, searches, checker)),
         ],

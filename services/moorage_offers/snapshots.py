@@ -4,7 +4,7 @@ import csv
 import math
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from gpuhunt._internal.storage import item_from_row
 from moorage.api.offers.v1.internal_pb2 import Snapshot
 from moorage.api.offers.v1.offers_pb2 import Accelerators, Offer
 from moorage.errors import InvalidArgument
+from moorage.wire.messages import copy_of
 from moorage_offers.providers import LISTED_BY_ZONE
 
 MAX_FILE_SIZE = 1 << 30
@@ -31,6 +32,22 @@ def of_items(backend: str, items: Iterable[CatalogItem]) -> Snapshot:
     for item in items:
         builder.add(builder.machine(item), item.location, item.spot, item.price)
     return builder.snapshot()
+
+
+def of_offers(offers: Sequence[Offer]) -> Snapshot:
+    """Each is a machine and a place of its own."""
+    machines = list(map(copy_of, offers))
+    for machine in machines:
+        machine.ClearField("zones")  # a search merges them in from its place
+    indexes = struct.pack(f"<{len(offers)}i", *range(len(offers)))
+    return Snapshot(
+        machines=machines,
+        places=(Offer(backend=each.backend, region=each.region, zones=each.zones) for each in offers),
+        prices=struct.pack(f"<{len(offers)}d", *(each.price for each in offers)),
+        spots=bytes(each.spot for each in offers),
+        machine_indexes=indexes,
+        place_indexes=indexes,
+    )
 
 
 def of_csv(backend: str, path: Path) -> Snapshot:

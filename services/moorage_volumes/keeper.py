@@ -76,7 +76,7 @@ class Keeper:
         size, tags = math.ceil(spec.size), dict(spec.tags)
         try:
             disk = await self._call(
-                volume, lambda disks: disks.create(region, zone, size, volume.id, volume.name, tags)
+                volume, lambda disks: disks.create(region, zone, size, volume.id, volume.name, tags, spec.claim)
             )
         except Refused:
             if not volume.asked_at:

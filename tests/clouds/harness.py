@@ -3,7 +3,9 @@
 import abc
 import uuid
 
+from moorage.api.instances.v1.workload_pb2 import Workload
 from moorage.api.offers.v1.offers_pb2 import Offer
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage_clouds.contract import Kind, Launch, Owner, State, Thing, Wish
 from moorage_clouds.errors import Unsure
 from tests.support.waiting import until
@@ -13,7 +15,10 @@ STRANGERS = {"installation": Owner("77b0e2", "main"), "project": Owner("3f9a1c",
 
 
 class Harness(abc.ABC):
-    """An empty test cloud, and the levers on it. A lever holds until `mend`, unless it says otherwise."""
+    """An empty test cloud, and the levers on it. A lever holds until `mend`, unless it says otherwise.
+
+    `CommonContract` needs no zones, reservations, spot, jammed disks or shutting down.
+    """
 
     provider: object
     spec: object
@@ -26,6 +31,15 @@ class Harness(abc.ABC):
     """On demand, groupable, to be had as spot too, and in several zones."""
     addressless_offer: Offer | None
     """One whose machines need `equip`, if the cloud has such."""
+
+    never_started = State.GONE
+    """What becomes of a machine that `sell_out_late` has hit."""
+    lists_late = True
+    """Whether `lag` has an effect."""
+
+    def workload(self, *disks):
+        """For a provider of containers: a job that mounts these."""
+        return Workload()
 
     @abc.abstractmethod
     def ledger(self):
@@ -98,10 +112,11 @@ class Renter:
     def __init__(self, harness, owner=OWNER, spec=None):
         self.cloud = harness.provider.connect(spec or harness.spec, owner)
         self.machines, self.disks = self.cloud.machines, self.cloud.disks
+        self._workload = harness.workload
         self.offer, self.region = harness.offer, harness.offer.region
 
-    def plan(self, offer=None, *, disk=100, reservation="", **options):
-        wish = Wish(offer or self.offer, disk, reservation)
+    def plan(self, offer=None, *, disk=100, reservation="", mounting=(), **options):
+        wish = Wish(offer or self.offer, disk, reservation, self._workload(*mounting))
         return Launch(wish, self.machines.survey(wish).zones[0], new_token(), "trainer", "#!/bin/sh\n", **options)
 
     def rent(self, offer=None, **options):
@@ -135,8 +150,10 @@ class Renter:
 
     def make_disk(self, zone=None, token=None):
         zone = zone or self.disks.zones(self.region)[0]
-        made = self.disks.create(self.region, zone, 10, token or new_token(), "data", {})
-        return self.await_disk(made, lambda disk: disk.ready)
+        return self.await_disk(self.ask_for_disk(zone, token or new_token()), lambda disk: disk.ready)
+
+    def ask_for_disk(self, zone, token):
+        return self.disks.create(self.region, zone, 10, token, "data", {}, ClaimOptions())
 
     def await_disk(self, disk, condition):
         return until(lambda: (found := self.disks.find(self.region, disk.id)) and condition(found) and found, "a disk")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage_clouds.contract import Kind, State, Thing, Wish
 from moorage_clouds.errors import Denied, NoQuota, Refused, SoldOut, Unsure
 from tests.clouds.harness import OWNER, Renter, entries, new_token
@@ -72,7 +73,7 @@ def test_everything_is_tagged_and_moorages_own_tags_win(cloud, ec2, renter_with)
     wanted = {"team": "run's", "job": "train", "Name": "mine", "moorage:project": "theirs"}
     launch, machine = renter.rent(offer_of("p4d.24xlarge", spot=True), tags=wanted, group=new_token())
     renter.machines.equip(REGION, launch.token, machine.id)
-    renter.disks.create(REGION, launch.zone, 10, disk_token := new_token(), "data", wanted)
+    renter.disks.create(REGION, launch.zone, 10, disk_token := new_token(), "data", wanted, ClaimOptions())
     common = {
         "team": "backend's",
         "job": "train",

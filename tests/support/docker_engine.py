@@ -28,33 +28,13 @@ class Images:
 
     def make_image(self, name, *changes, files=None, host_paths=()):
         """Busybox, with these Dockerfile instructions, files and copies of this machine's paths."""
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-            for path in {*map(os.path.normpath, (*_with_libraries(program("busybox")), *host_paths))}:
-                tar.add(path)
-            applets = subprocess.check_output([program("busybox"), "--list"], text=True).split()
-            for applet in set(applets) - {"busybox", "bash"}:
-                _add(tar, f"bin/{applet}", type=tarfile.SYMTYPE, linkname=program("busybox"))
-            _add(tar, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
-            _add(tar, "root", type=tarfile.DIRTYPE)
-            _add(tar, "home/ada", type=tarfile.DIRTYPE, uid=1234)
-            for path, content in {"etc/passwd": PASSWD, "etc/group": GROUP, **(files or {})}.items():
-                if isinstance(content, Path):
-                    _add(tar, path, type=tarfile.SYMTYPE, linkname=str(content))
-                else:
-                    _add(tar, path, content.encode() if isinstance(content, str) else content)
         repository, tag = docker.utils.parse_repository_tag(name)
-        self.client.import_image_from_data(archive.getvalue(), repository, tag, list(changes))
+        self.client.import_image_from_data(root_file_system(files, host_paths), repository, tag, list(changes))
         return name
 
     def make_image_with_python(self, name):
         """Stands in for the default image: bash, uv and a Python."""
-        python, library = Path(sys.executable).resolve(), Path(tarfile.__file__).parent
-        unneeded = ("site-packages", "test", "__pycache__", "config-", "lib-dynload")
-        modules = [path for path in library.iterdir() if not path.name.startswith(unneeded)]
-        programs = [python, find_uv_bin(), shutil.which("bash"), *(library / "lib-dynload").glob("*.so")]
-        links = {"bin/bash": Path(shutil.which("bash")), "usr/local/bin/uv": Path(find_uv_bin()), "bin/python3": python}
-        return self.make_image(name, files=links, host_paths=[*map(str, modules), *_with_libraries(*programs)])
+        return self.make_image(name, **python_contents())
 
 
 class DockerEngine(Images):
@@ -100,19 +80,49 @@ class DockerEngine(Images):
 
     def _start_registry(self):
         folder = self._folder
-        subprocess.run(
-            [program("htpasswd"), "-Bbc", folder / "users", USERNAME, PASSWORD], check=True, capture_output=True
-        )
-        (folder / "registry.yml").write_text(
-            f"version: 0.1\nhttp: {{addr: '{REGISTRY}'}}\nstorage: {{filesystem: {{rootdirectory: {folder}/images}}}}\n"
-            f"auth: {{htpasswd: {{realm: test, path: {folder}/users}}}}\n"
-        )
+        configure_registry(folder)
         namespace = f"--net=/proc/{self._engine.pid}/ns/net"
         registry = self._start(
             program("nsenter"), namespace, program("docker-registry"), "serve", folder / "registry.yml"
         )
         until(lambda: f"listening on {REGISTRY}" in (folder / "log").read_text(), "the registry's start")
         return registry
+
+
+def root_file_system(files=None, host_paths=()):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for path in {*map(os.path.normpath, (*_with_libraries(program("busybox")), *host_paths))}:
+            tar.add(path)
+        applets = subprocess.check_output([program("busybox"), "--list"], text=True).split()
+        for applet in set(applets) - {"busybox", "bash"}:
+            _add(tar, f"bin/{applet}", type=tarfile.SYMTYPE, linkname=program("busybox"))
+        _add(tar, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+        _add(tar, "root", type=tarfile.DIRTYPE)
+        _add(tar, "home/ada", type=tarfile.DIRTYPE, uid=1234)
+        for path, content in {"etc/passwd": PASSWD, "etc/group": GROUP, **(files or {})}.items():
+            if isinstance(content, Path):
+                _add(tar, path, type=tarfile.SYMTYPE, linkname=str(content))
+            else:
+                _add(tar, path, content.encode() if isinstance(content, str) else content)
+    return archive.getvalue()
+
+
+def python_contents():
+    python, library = Path(sys.executable).resolve(), Path(tarfile.__file__).parent
+    unneeded = ("site-packages", "test", "__pycache__", "config-", "lib-dynload")
+    modules = [path for path in library.iterdir() if not path.name.startswith(unneeded)]
+    programs = [python, find_uv_bin(), shutil.which("bash"), *(library / "lib-dynload").glob("*.so")]
+    links = {"bin/bash": Path(shutil.which("bash")), "usr/local/bin/uv": Path(find_uv_bin()), "bin/python3": python}
+    return {"files": links, "host_paths": [*map(str, modules), *_with_libraries(*programs)]}
+
+
+def configure_registry(folder):
+    subprocess.run([program("htpasswd"), "-Bbc", folder / "users", USERNAME, PASSWORD], check=True, capture_output=True)
+    (folder / "registry.yml").write_text(
+        f"version: 0.1\nhttp: {{addr: '{REGISTRY}'}}\nstorage: {{filesystem: {{rootdirectory: {folder}/images}}}}\n"
+        f"auth: {{htpasswd: {{realm: test, path: {folder}/users}}}}\n"
+    )
 
 
 def _with_libraries(*programs):

@@ -39,6 +39,11 @@ MISSING = {
         )
         + _programs("losetup", "mkfs.ext4")
     ),
+    "kubernetes": lambda: (
+        MISSING["docker"]()
+        + _programs("etcd", "kube-apiserver", "kubelet", "kubectl", "containerd", "ctr", "gcc", "openssl", "ssh")
+        + ["CNI's plugins"] * (not Path("/usr/lib/cni/bridge").exists())
+    ),
     "grpcurl": lambda: _programs("grpcurl"),
     "acme": lambda: _programs("pebble", "pebble-challtestsrv"),
     "curl": lambda: _programs("curl"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from moorage.config.infrastructure import KUBERNETES_KEYS
 from moorage.config.loading import Choices, specs_of
 from moorage.config.problems import ConfigError
 from moorage.config.reader import TYPES, read_content
@@ -74,14 +75,18 @@ def test_a_fleets_key_works_or_is_refused_as_the_table_says(key):
 
 @pytest.mark.parametrize("key", VOLUME_VALUES)
 def test_a_volumes_key_works_or_is_refused_as_the_table_says(key):
-    status = documented("`type: volume`")[key]
-    keys = {"type": "volume", "backend": "aws", "region": "us-east-1", "size": "1GB"}
-    changed = {**keys, key: VOLUME_VALUES[key], **({"size": None} if key == "volume_id" else {})}
-    if status == "Refused":
+    assert documented("`type: volume`")[key] == "Works"
+    keys = {
+        "type": "volume",
+        "backend": "kubernetes" if key in KUBERNETES_KEYS else "aws",
+        "region": "us-east-1",
+        "size": "1GB",
+    }
+    changed = {**keys, key: VOLUME_VALUES[key], **({"size": None} if key in ("volume_id", "claim_name") else {})}
+    assert apply(json.dumps(changed)) != apply(json.dumps(keys))
+    if key in KUBERNETES_KEYS:
         with pytest.raises(ConfigError, match=f"`{key}` is not for `backend: aws`"):
-            apply(json.dumps(changed))
-    else:
-        assert apply(json.dumps(changed)) != apply(json.dumps(keys))
+            apply(json.dumps(changed | {"backend": "aws"}))
 
 
 @pytest.mark.parametrize("key", DEV_VALUES)

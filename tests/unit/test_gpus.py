@@ -1,6 +1,6 @@
 import pytest
 
-from moorage_agent.gpus.naming import nominal_memory, nvidia_name
+from moorage.wire.gpu_names import nominal_memory, nvidia_name
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def runtime(placement: Placement) -> str:
 def share(placement: Placement) -> str:
     """Only a container is held to its cores and memory."""
     parts = [count_of(placement.blocks, "block")] if placement.blocks else []
-    if placement.runtime == Runtime.container:
+    if placement.runtime in (Runtime.container, Runtime.pod):
         parts += [count_of(placement.cpus, "CPU"), format_gb(placement.memory)]
     if placement.gpu_ids:
         parts.append(f"{len(placement.gpu_ids)} x {placement.gpu_name}")

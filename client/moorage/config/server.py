@@ -45,7 +45,16 @@ OWN_KEYS = {
         "tpu",
         "preview_features",
     },
-    "kubernetes": {"kubeconfig", "contexts", "proxy_jump", "namespace", "networking"},
+    "kubernetes": {
+        "kubeconfig",
+        "contexts",
+        "proxy_jump",
+        "namespace",
+        "networking",
+        "tolerations",
+        "helper_image",
+        "schedule_timeout",
+    },
 }
 _SHARED_KEYS = {"type", "regions", "creds", "tags", "other"}
 
@@ -149,16 +158,22 @@ class Backend(Model):
     """gcp: allows TPUs."""
     preview_features: list[Name] = []
     """gcp: features in preview."""
-    kubeconfig: dict[Literal["filename", "data"], Text] = {}
-    """kubernetes: the cluster's configuration."""
-    contexts: list[Any] = []
-    """kubernetes: the contexts to use."""
+    kubeconfig: dict[Literal["filename", "data"], Text] = Field({}, repr=False)
+    """kubernetes: its credentials, as the text `data`, or else in the file `filename`."""
+    contexts: list[Name | dict[Literal["name", "proxy_jump"], Any]] = []
+    """kubernetes: the contexts to use. Each is a region. The default is the current one."""
     proxy_jump: dict[Literal["hostname", "port"], Name] = {}
     """kubernetes: the SSH endpoint."""
     namespace: Name | None = None
-    """kubernetes: the namespace."""
+    """kubernetes: the namespace. The default is the context's."""
+    tolerations: list[dict[Literal["key", "value", "effect"], Name]] = []
+    """kubernetes: the taints that pods put up with."""
+    helper_image: Name | None = None
+    """kubernetes: an image with a static BusyBox. The default is `busybox:1.37.0-musl`."""
+    schedule_timeout: Duration | None = None
+    """kubernetes: how long a pod may wait for a node, up to 8m. The default is 2m."""
     networking: Dropped = None
-    """Use `proxy_jump`."""
+    """No SSH leads into a cluster."""
     other: dict[str, Any] = {}
     """The keys of any other provider, which are written beside `type`."""
 

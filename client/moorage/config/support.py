@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.config.infrastructure import KUBERNETES_KEYS, Gateway, Volume
+from moorage.config.infrastructure import Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
 from moorage.config.placement import Reference
@@ -11,7 +11,7 @@ from moorage.config.problems import KeyPath
 from moorage.config.runs import Task
 from moorage.config.server import OWN_KEYS, Backend, Settings
 from moorage.config.services import DEFAULT_SERVICE_PORT, Service
-from moorage.config.to_backend import RENTING, backend_problems
+from moorage.config.to_backend import NO_JUMP, RENTING, backend_problems
 from moorage.wire.backends import OWN_HOSTS
 from moorage.wire.nodes import sharing_problem
 
@@ -34,7 +34,7 @@ REFUSED_BY_TYPE = {
         ("backend", "region", "instance_type", "public_ip", "load_balancer", "replicas", "tags"), _OWN_ENVOYS
     ),
     "fleet": {"backend_options": _NO_RENTING},
-    "volume": dict.fromkeys(KUBERNETES_KEYS, "Moorage has no volumes on Kubernetes"),
+    "volume": {},
 }
 REFUSED_IN_SETTINGS = {
     "default_permissions": "Moorage has one user",
@@ -50,7 +50,7 @@ REFUSED_WHERE_RENTING = {
     key: reason
     for key, reason in REFUSED_IN_BACKENDS.items()
     if key not in {"creds", "tags"}.union(*(OWN_KEYS[name] for name in RENTING))
-} | {"preview_features": "Moorage has no features in preview"}
+} | {"preview_features": "Moorage has no features in preview", "proxy_jump": NO_JUMP}
 
 
 def refusals_of(model: Model) -> Refusals:

@@ -7,15 +7,19 @@ from typing import Any
 
 from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.api.offers.v1.gcp_pb2 import GcpSettings, ServiceAccountKey
+from moorage.api.offers.v1.kubernetes_pb2 import KubernetesSettings
 from moorage.config.problems import KeyPath, key_path
 from moorage.config.server import Backend
+from moorage.config.to_parts import seconds
 
-RENTING = ("aws", "gcp")
-MAX_KEY_FILE = 64 << 10
+RENTING = ("aws", "gcp", "kubernetes")
+MAX_KEY_FILE = 1 << 20
+NO_JUMP = "pods are reached through the cluster's API"
 
-_CREDENTIALS = {
+_CREDENTIALS: dict[str, dict[str, tuple[str, ...]]] = {
     "aws": {"default": (), "access_key": ("access_key", "secret_key")},
     "gcp": {"default": (), "service_account": ("filename", "data")},
+    "kubernetes": {"default": ()},
 }
 _KEY_OF = {
     "credentials": "creds",
@@ -36,10 +40,17 @@ def backend_spec(backend: Backend) -> pb.BackendSpec:
         spec.aws.CopyFrom(_aws_settings(backend))
     elif backend.type == "gcp":
         spec.gcp.CopyFrom(_gcp_settings(backend))
+    elif backend.type == "kubernetes":
+        spec.kubernetes.CopyFrom(_kubernetes_settings(backend))
+        spec.regions.extend(each["name"] if isinstance(each, dict) else each for each in backend.contexts)
+        if not backend.creds:
+            spec.credentials.kubeconfig = backend.kubeconfig["data"]
     return spec
 
 
 def backend_problems(backend: Backend) -> Iterator[tuple[KeyPath, str]]:
+    if backend.type == "kubernetes":
+        yield from _cluster_problems(backend)
     if backend.creds is None:
         return
     kinds = _CREDENTIALS[backend.type]
@@ -55,19 +66,24 @@ def backend_problems(backend: Backend) -> Iterator[tuple[KeyPath, str]]:
 
 
 def read_key(backend: Backend, folder: Path) -> list[tuple[KeyPath, str]]:
-    """Puts the text of the key file that `creds` names in their `data`, or returns why it cannot."""
-    creds = backend.creds or {}
-    if creds.get("type") != "service_account" or creds.get("data"):
+    """Puts the text of the file that `creds` or `kubeconfig` names in its `data`, or returns why it cannot."""
+    key, kind = (
+        ("kubeconfig", "a kubeconfig")
+        if any(backend.kubeconfig.values())
+        else ("creds", "the JSON key of a service account")
+    )
+    creds: dict[str, Any] = getattr(backend, key) or {}
+    if "filename" not in creds or creds.get("data"):
         return []
     try:
         with (folder / os.path.expanduser(creds["filename"])).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_KEY_FILE + 1)
     except OSError as error:  # the name is left out, since it may be the key itself
-        return [(("creds", "filename"), f"cannot be read: {error.strerror}")]
+        return [((key, "filename"), f"cannot be read: {error.strerror}")]
     except ValueError:
         text = ""
     if not 0 < len(text) <= MAX_KEY_FILE:
-        return [(("creds", "filename"), "must name the JSON key file of a service account")]
+        return [((key, "filename"), f"must name {kind}, in UTF-8 and under 1MB")]
     creds["data"] = text
     return []
 
@@ -77,6 +93,23 @@ def key_of(field: str) -> KeyPath:
     head, _, tail = field.partition(".")
     first, *rest = key_path(tail if head in RENTING and tail else field)
     return (*key_path(_KEY_OF.get(str(first), str(first))), *(() if first == "credentials" else rest))
+
+
+def _cluster_problems(backend: Backend) -> Iterator[tuple[KeyPath, str]]:
+    if bool(any(backend.kubeconfig.values())) == bool(backend.creds):
+        yield ("kubeconfig",), "or else `creds: {type: default}` is required, and not both"
+    if backend.contexts and backend.regions:
+        yield ("regions",), "means the same as `contexts`. Remove it"
+    for index, context in enumerate(backend.contexts):
+        if isinstance(context, dict) and context.get("proxy_jump"):
+            yield ("contexts", index, "proxy_jump"), f"is refused: {NO_JUMP}. Remove it"
+        elif isinstance(context, dict) and not isinstance(context.get("name"), str):
+            yield ("contexts", index, "name"), "is required, as text"
+
+
+def _kubernetes_settings(backend: Backend) -> KubernetesSettings:
+    same = backend.model_dump(include={"namespace", "tolerations", "helper_image"})
+    return KubernetesSettings(**same, schedule_timeout=seconds(backend.schedule_timeout))
 
 
 def _credentials(creds: dict[str, Any]) -> pb.Credentials:

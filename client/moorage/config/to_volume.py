@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions, VolumeSpec
 from moorage.config.infrastructure import Volume
 from moorage.config.problems import KeyPath
 from moorage.config.to_parts import seconds
@@ -12,11 +12,16 @@ _SAME_NAME = {"name", "backend", "region", "availability_zone", "size", "volume_
 
 
 def volume_spec(volume: Volume) -> VolumeSpec:
-    return VolumeSpec(
+    spec = VolumeSpec(
         **volume.model_dump(include=_SAME_NAME), auto_cleanup_duration=seconds(volume.auto_cleanup_duration or None)
     )
+    spec.volume_id = volume.claim_name or spec.volume_id
+    if claim := volume.model_dump(include=set(ClaimOptions.DESCRIPTOR.fields_by_name), exclude_defaults=True):
+        spec.claim.CopyFrom(ClaimOptions(**claim))
+    return spec
 
 
 def volume_problems(volume: Volume) -> Iterator[tuple[KeyPath, str]]:
     """The server's own rules, so that they come with a line."""
-    return (((field,), phrase) for field, phrase in violations_of_volume(volume_spec(volume)))
+    for field, phrase in violations_of_volume(volume_spec(volume)):
+        yield ("claim_name" if field == "volume_id" and volume.claim_name else field.removeprefix("claim."),), phrase

@@ -8,6 +8,9 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 
 WORKFLOW = "/workflow"
 HOME = "~"
+# What Moorage puts into a container. A process job has the same in its folder.
+KIT = "/dstack"
+LENT = f"{KIT}/lent/bin"
 
 
 def working_dir_of(spec: RunSpec) -> str:

@@ -12,7 +12,7 @@ from moorage.api.common.v1.resources_pb2 import Resources
 from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.instances.v1.renting_pb2 import Needs, Rental
 from moorage.api.instances.v1.spec_pb2 import HostRules
-from moorage.api.offers.v1.offers_pb2 import OfferFilter
+from moorage.api.offers.v1.offers_pb2 import Capability, Offer, OfferFilter
 from moorage.wire.backends import backend_named
 from moorage.wire.messages import copy_of
 
@@ -82,6 +82,10 @@ def with_defaults(asked: OfferFilter) -> OfferFilter:
     if not venue.spot_policy or (venue.reservation and venue.spot_policy == SpotPolicy.SPOT_POLICY_AUTO):
         venue.spot_policy = SpotPolicy.SPOT_POLICY_ON_DEMAND
     return wanted
+
+
+def is_for_one_job(offer: Offer) -> bool:
+    return Capability.CAPABILITY_WHOLE_MACHINES in offer.lacks
 
 
 def excluding_key(venue: Venue, backend: str, rental: Rental) -> str:

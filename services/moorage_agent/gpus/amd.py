@@ -14,8 +14,8 @@ from typing import Any
 
 from moorage.api.instances.v1.fleets_pb2 import Gpu
 from moorage.api.metrics.v1.agent_pb2 import GpuUsage
+from moorage.wire.gpu_names import amd_name, nominal_memory
 from moorage_agent.gpus.grants import PCI_DEVICES
-from moorage_agent.gpus.naming import amd_name, nominal_memory
 
 TIMEOUT = 30
 # Each call takes about a second.

@@ -14,7 +14,7 @@ from moorage.api.common.v1.resources_pb2 import ComputeCapability
 from moorage.api.instances.v1.fleets_pb2 import Gpu
 from moorage.api.metrics.v1.agent_pb2 import GpuUsage
 from moorage.units import GB
-from moorage_agent.gpus.naming import nominal_memory, nvidia_name
+from moorage.wire.gpu_names import nominal_memory, nvidia_name
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # Those after which a GPU needs a reset. Most others are a program's own fault.

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from moorage.wire.job_paths import LENT
 from moorage_agent.programs import SYSTEM_PATH, find_program
-from moorage_agent.runtimes.cluster import LENT
 from moorage_agent.supervision.records import Order
 
-_SHELL = 'SHELL=$(command -v bash || command -v sh); export SHELL; exec "$SHELL" "$@"'
+SHELL = 'SHELL=$(command -v bash || command -v sh); export SHELL; exec "$SHELL" "$@"'
 _NO_SFTP = "echo 'The host has no sftp-server. Use `scp -O`, rsync or `moorage cp`.' >&2; exit 127"
 # Docker's own would swallow Ctrl-P.
 _UNLIKELY_KEYS = "ctrl-^,ctrl-_,ctrl-^,ctrl-_"
@@ -39,12 +39,12 @@ def command_for(order: Order, line: str | None, variables: Mapping[str, str], *,
     own_session = [find_program("setsid") or "setsid", *["--ctty"] * terminal]
     if not order.container:
         options = {"env": {**order.env, **variables}, "cwd": order.cwd, **order.credentials()}
-        return Command([*own_session, "/bin/sh", "-c", _SHELL, *arguments], options)
+        return Command([*own_session, "/bin/sh", "-c", SHELL, *arguments], options)
     if not (program := find_program("docker")):
         raise FileNotFoundError(0, "its host lacks the `docker` command")
     docker = [program, "--host", order.docker_host, "exec"]
     note = f"/dev/shm/.session-{uuid.uuid4().hex}"
-    script = [order.session_prelude or ":", f'export PATH="$PATH:{LENT}"', *[f"echo $$ >{note}"] * terminal, _SHELL]
+    script = [order.session_prelude or ":", f'export PATH="$PATH:{LENT}"', *[f"echo $$ >{note}"] * terminal, SHELL]
     flags = ["--interactive", "--detach-keys", _UNLIKELY_KEYS, *["--tty"] * terminal]
     flags += [f"--env={name}={value}" for name, value in variables.items()]
     argv = [*docker, *flags, order.container, "/bin/sh", "-c", "; ".join(script), *arguments]

@@ -27,6 +27,12 @@ _LOCALE = ("LANG", "LC_")
 _running: set[asyncio.Task[None]] = set()
 
 
+def variables_of(channel: Any) -> dict[str, str]:
+    kind = channel.get_terminal_type()
+    variables = {**channel.get_environment(), **({"TERM": kind} if kind else {})}
+    return {name: value for name, value in variables.items() if not name.startswith(_LOCALE)}
+
+
 class Session(asyncssh.SSHServerSession[bytes]):
     def __init__(self, order: Order) -> None:
         self._order = order
@@ -78,11 +84,9 @@ class Session(asyncssh.SSHServerSession[bytes]):
 
     async def _run(self) -> None:
         kind = self._channel.get_terminal_type()
-        variables = {**self._channel.get_environment(), **({"TERM": kind} if kind else {})}
-        variables = {name: value for name, value in variables.items() if not name.startswith(_LOCALE)}
         ours: list[int] = []
         try:
-            command = command_for(self._order, self._line, variables, terminal=kind is not None)
+            command = command_for(self._order, self._line, variables_of(self._channel), terminal=kind is not None)
             process = await self._spawn(command, ours, terminal=kind is not None)
         except (OSError, ValueError) as error:
             with suppress(OSError):

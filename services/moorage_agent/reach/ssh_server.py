@@ -13,6 +13,15 @@ from moorage_agent.supervision.records import Order
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 FIRST_UNPRIVILEGED_PORT = 1024
+OPTIONS: dict[str, Any] = {
+    "encoding": None,
+    "line_editor": False,
+    "agent_forwarding": False,  # its socket would be the agent's account's, and outside a container
+    "gss_host": None,
+    "config": None,
+    "compression_algs": None,
+    "encryption_algs": ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"],
+}
 
 
 class _Server(asyncssh.SSHServer):
@@ -38,16 +47,7 @@ def serve(order: Order, own: int, nodes: int | None = None) -> None:
     key = (
         asyncssh.import_private_key(order.node_key) if order.node_key else asyncssh.generate_private_key("ssh-ed25519")
     )
-    options: dict[str, Any] = {
-        "server_host_keys": [key],
-        "encoding": None,
-        "line_editor": False,
-        "agent_forwarding": False,  # its socket would be the agent's account's, and outside a container
-        "gss_host": None,
-        "config": None,
-        "compression_algs": None,
-        "encryption_algs": ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"],
-    }
+    options = {"server_host_keys": [key], **OPTIONS}
 
     async def listen() -> None:
         await asyncssh.listen(

@@ -4,34 +4,45 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, nullcontext, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 
-from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.proxy.v1.agent_pb2 import AnswerDialRequest, Dial, WatchDialsRequest
 from moorage.api.proxy.v1.agent_pb2_grpc import TunnelAgentServiceStub
 from moorage.api.proxy.v1.tunnels_pb2 import Frame
 from moorage.errors import FailedPrecondition
 from moorage.wire.backoff import Backoff
 from moorage.wire.watch import follow
-from moorage_agent.attempt import Attempt
-from moorage_agent.host import Host
-from moorage_agent.reach import fetching
+from moorage_agent.reach.presence import Presence
 
 log = logging.getLogger(__name__)
 
 PIECE_SIZE = 1 << 18
 
 
+class Attempt(Protocol):
+    """Of any runtime."""
+
+    presence: Presence
+    ended: asyncio.Event
+
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]: ...
+
+
 class Tunnels:
-    def __init__(self, channel: grpc.aio.Channel, attempts: Mapping[str, Attempt], host: Host) -> None:
+    def __init__(
+        self,
+        channel: grpc.aio.Channel,
+        attempts: Mapping[str, Attempt],
+        archive_of: Callable[[str, str], AsyncGenerator[bytes, None]],
+    ) -> None:
+        """`archive_of` takes an attempt's id and a path in it."""
         self._proxy = TunnelAgentServiceStub(channel)
         self._attempts = attempts
-        self._host = host
+        self._archive_of = archive_of
         self._open: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -58,7 +69,7 @@ class Tunnels:
     async def _serve(self, line: _Line, dial: Dial, attempt: Attempt | None) -> None:
         kind = dial.target.WhichOneof("kind")
         if kind == "path":
-            work = self._send_files(line, dial, attempt)
+            work = self._send_files(line, dial)
         elif attempt is None or attempt.ended.is_set():
             work = _refuse("That job has ended.")
         elif kind == "presence":
@@ -72,18 +83,17 @@ class Tunnels:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
 
-    async def _send_files(self, line: _Line, dial: Dial, attempt: Attempt | None) -> None:
-        if not (order := self._host.leftovers.find(os.path.basename(dial.attempt_id)) or (attempt and attempt.order)):
-            raise FailedPrecondition(fetching.GONE)
+    async def _send_files(self, line: _Line, dial: Dial) -> None:
+        archive = self._archive_of(dial.attempt_id, dial.target.path)
         await line.send(Frame())
-        async with aclosing(fetching.archive_of(order, dial.target.path, self._host.engine)) as pieces:
+        async with aclosing(archive) as pieces:
             async for data in pieces:
                 await line.send(Frame(data=data))
 
     async def _relay(self, line: _Line, dial: Dial, attempt: Attempt) -> None:
         port = dial.target.port
         try:
-            reader, line.sink = await (_connect_to(port, attempt.health) if port else attempt.door.connect())
+            reader, line.sink = await attempt.connect(port)
         except OSError as error:
             problem = f"Nothing in the job listens on port {port}." if port else f"Cannot reach the job's SSH: {error}."
             raise FailedPrecondition(problem) from None
@@ -123,15 +133,6 @@ class _Line:
         finally:
             if self.sink:
                 self.sink.close()
-
-
-async def _connect_to(port: int, health: Health) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    try:
-        return await asyncio.open_connection(
-            health.address if port == health.port else "127.0.0.1", port, limit=PIECE_SIZE
-        )
-    except ConnectionRefusedError:
-        return await asyncio.open_connection("::1", port, limit=PIECE_SIZE)
 
 
 async def _refuse(problem: str) -> None:

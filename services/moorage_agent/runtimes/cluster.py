@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
+from moorage.wire.job_paths import LENT
 from moorage.wire.variables import with_prefixes
 from moorage_agent.inventory import interfaces
 
 NODE_SSH_PORT = 10022
-# In a container. A process job has the same in its folder.
-KIT = "/dstack"
-LENT = f"{KIT}/lent/bin"
+HOSTFILE = "mpi/hostfile"
 
 _SSH_CONFIG = """\
 Host {addresses}
@@ -43,10 +42,17 @@ class KitFile(NamedTuple):
     mode: int
 
 
+def hostfile(launch: Launch) -> str:
+    return "".join(f"{node.address} slots={node.gpus}\n" if node.gpus else f"{node.address}\n" for node in launch.nodes)
+
+
+def hostfile_variables(kit: str) -> dict[str, str]:
+    return with_prefixes({"MPI_HOSTFILE": f"{kit}/{HOSTFILE}"})
+
+
 def kit_files(launch: Launch, kit: str) -> Iterator[KitFile]:
     """Their paths are relative to `kit`."""
-    lines = (f"{node.address} slots={node.gpus}\n" if node.gpus else f"{node.address}\n" for node in launch.nodes)
-    yield KitFile("mpi/hostfile", "".join(lines), 0o644)
+    yield KitFile(HOSTFILE, hostfile(launch), 0o644)
     if launch.ssh_seed:
         private, public = node_key(launch)
         addresses = " ".join(node.address for node in launch.nodes)
@@ -57,7 +63,7 @@ def kit_files(launch: Launch, kit: str) -> Iterator[KitFile]:
 
 
 def kit_variables(launch: Launch, kit: str) -> dict[str, str]:
-    variables = with_prefixes({"MPI_HOSTFILE": f"{kit}/mpi/hostfile"})
+    variables = hostfile_variables(kit)
     # By themselves they take the first interface, or the address of the host's name, which is often loopback.
     if launch.ssh_seed and (interface := interfaces().get(launch.placement.internal_ip)):
         variables |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}

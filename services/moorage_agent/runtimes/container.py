@@ -12,7 +12,7 @@ from typing import Any
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.wire.job_paths import HOME, WORKFLOW, at_home, resolve, working_dir_of
+from moorage.wire.job_paths import HOME, KIT, WORKFLOW, at_home, resolve, working_dir_of
 from moorage_agent.runtimes import cluster, default_image
 from moorage_agent.runtimes.accounts import host_account
 from moorage_agent.runtimes.base import Preparation, to_the_end
@@ -76,7 +76,7 @@ class ContainerRuntime:
         login = mapped and (mapped.name or f"user{mapped.uid}")
         owner = Account(mapped.uid, mapped.gid, f"/home/{login}") if mapped else self._account(name, image, spec)
         working_dir = at_home(_working_dir(job.launch, image), owner.home)
-        argv = _argv(spec)
+        argv = argv_of(spec)
         client.create_container(
             image["Id"],
             name=name,
@@ -93,7 +93,7 @@ class ContainerRuntime:
             ContainerFiles(client, name).add_account(login, owner)
         _fill(ContainerFiles(client, name), job, working_dir, owner)
         order = replace(job.order(), container=name, docker_host=self._engine.host, docker_version=client.api_version)
-        prelude = default_image.ACTIVATE if _has_python(spec) else ""
+        prelude = default_image.ACTIVATE if has_python(spec) else ""
         guarded = [mount.path for mount in spec.mounts if mapped]
         return replace(order, cwd=working_dir, home=owner.home, session_prelude=prelude, guarded_mounts=guarded)
 
@@ -117,8 +117,8 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
     environment = {
         "PYTHONUNBUFFERED": "1",
         "TINI_KILL_PROCESS_GROUP": "1",  # Docker's init then passes the stop signal to the shell's children
-        **path_variables(working_dir, repo, default_image.VENV if _has_python(spec) else ""),
-        **cluster.kit_variables(job.launch, cluster.KIT),
+        **path_variables(working_dir, repo, default_image.VENV if has_python(spec) else ""),
+        **cluster.kit_variables(job.launch, KIT),
         **job.grant.defaults,
         **spec.env,
         "NVIDIA_VISIBLE_DEVICES": ",".join(job.grant.nvidia) or "void",
@@ -126,22 +126,22 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
     }
     if job.launch.ssh_seed:
         own = dict(line.partition("=")[::2] for line in (image.get("Config") or {}).get("Env") or ())
-        environment["PATH"] = cluster.with_kit((own | environment).get("PATH", DOCKERS_PATH), job.launch, cluster.KIT)
+        environment["PATH"] = cluster.with_kit((own | environment).get("PATH", DOCKERS_PATH), job.launch, KIT)
     return environment
 
 
-def _has_python(spec: RunSpec) -> bool:
+def has_python(spec: RunSpec) -> bool:
     return not (spec.image or spec.docker)
 
 
 def _fill(files: ContainerFiles, job: Preparation, working_dir: str, owner: Account) -> None:
     spec = job.launch.spec
     with files.writing() as bundle:
-        for file in cluster.kit_files(job.launch, cluster.KIT):
-            add_file(bundle, f"{cluster.KIT}/{file.path}", file.text, owner, file.mode)
+        for file in cluster.kit_files(job.launch, KIT):
+            add_file(bundle, f"{KIT}/{file.path}", file.text, owner, file.mode)
         if job.launch.ssh_seed:
             lend_programs(bundle)
-        if _has_python(spec):
+        if has_python(spec):
             default_image.add_shims(bundle, spec.python, owner)
     if owner != ROOT and (spec.working_dir or working_dir == WORKFLOW):
         files.hand_over_if_empty(working_dir, owner)
@@ -158,7 +158,7 @@ def _working_dir(launch: Launch, image: dict[str, Any]) -> str:
     return WORKFLOW if own == "/" and needs_a_place else own
 
 
-def _argv(spec: RunSpec) -> list[str]:
+def argv_of(spec: RunSpec) -> list[str]:
     """Empty for the image's own entrypoint and command."""
     if spec.entrypoint or not spec.commands:
         return [*shlex.split(spec.entrypoint), *spec.commands]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import tarfile
 
+from moorage.wire.job_paths import KIT
 from moorage_agent.runtimes.container_files import Account, add_file, add_folder
 from moorage_agent.runtimes.pythons import OWN_VERSION
 
-ROOT = "/dstack"
-VENV = f"{ROOT}/venv"
-SHIMS = f"{ROOT}/shims"
+VENV = f"{KIT}/venv"
+SHIMS = f"{KIT}/shims"
 ACTIVATE = f'export VIRTUAL_ENV={VENV} PATH="{VENV}/bin:{SHIMS}:$PATH"'
 
 # uv must not see the shims, since it tries every `python` on the path.
@@ -25,8 +25,14 @@ exec "{venv}/bin/${{0##*/}}" "$@"
 """
 
 
-def add_shims(bundle: tarfile.TarFile, python: str, owner: Account) -> None:
+def shims(python: str) -> dict[str, str]:
+    """By their paths."""
     version = python or OWN_VERSION
+    names = ("python", "python3", f"python{version}", "pip", "pip3", "uv")
+    return {f"{SHIMS}/{name}": _SHIM.format(shims=SHIMS, venv=VENV, version=version) for name in names}
+
+
+def add_shims(bundle: tarfile.TarFile, python: str, owner: Account) -> None:
     add_folder(bundle, VENV, owner)
-    for name in ("python", "python3", f"python{version}", "pip", "pip3", "uv"):
-        add_file(bundle, f"{SHIMS}/{name}", _SHIM.format(shims=SHIMS, venv=VENV, version=version), owner)
+    for path, text in shims(python).items():
+        add_file(bundle, path, text, owner)

@@ -8,8 +8,8 @@ import re
 import subprocess
 import tarfile
 
+from moorage.wire.job_paths import LENT
 from moorage_agent.programs import find_program
-from moorage_agent.runtimes.cluster import LENT
 from moorage_agent.runtimes.container_files import ROOT, add_file
 
 PROGRAMS = ("ssh", "sftp-server", "rsync")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +24,24 @@ def usage_of(membership: str, container_id: str, root: Path = CGROUPS) -> Usage:
         above, own, below = path.partition(container_id)
         if own:
             groups.update(dict.fromkeys(controllers.split(","), (above + own + below.partition("/")[0]).lstrip("/")))
-    if "memory" in groups:
-        cpu = int((root / "cpuacct" / groups["cpuacct"] / "cpuacct.usage").read_text()) / 1e9
-        folder, total, cache = root / "memory" / groups["memory"], "memory.usage_in_bytes", "total_inactive_file"
+    is_v1 = "memory" in groups
+
+    def read(file: str) -> str:
+        controller = file.partition(".")[0] * is_v1
+        return (root / controller / groups[controller] / file).read_text()
+
+    return usage_in(read, is_v1=is_v1)
+
+
+def usage_in(read: Callable[[str], str], *, is_v1: bool) -> Usage:
+    """`read` takes the name of a file of the cgroup."""
+    if is_v1:
+        cpu, total, cache = int(read("cpuacct.usage")) / 1e9, "memory.usage_in_bytes", "total_inactive_file"
     else:
-        folder, total, cache = root / groups[""], "memory.current", "inactive_file"
-        cpu = _counter(folder / "cpu.stat", "usage_usec") / 1e6
-    memory = int((folder / total).read_text())
-    return Usage(cpu, memory, max(0, memory - _counter(folder / "memory.stat", cache)))
+        cpu, total, cache = _counter(read("cpu.stat"), "usage_usec") / 1e6, "memory.current", "inactive_file"
+    memory = int(read(total))
+    return Usage(cpu, memory, max(0, memory - _counter(read("memory.stat"), cache)))
 
 
-def _counter(file: Path, name: str) -> int:
-    return int(dict(line.split() for line in file.read_text().splitlines())[name])
+def _counter(text: str, name: str) -> int:
+    return int(dict(line.split() for line in text.splitlines())[name])

@@ -5,16 +5,15 @@ from __future__ import annotations
 import asyncio
 import ipaddress
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 
 import psutil
 
 from moorage.api.jobs.v1.agent_pb2 import Health, Probing
-from moorage.wire.messages import copy_of
 from moorage_agent.host import Host
 from moorage_agent.serving import sockets
-from moorage_agent.serving.probes import Prober
+from moorage_agent.serving.probes import Prober, judged
 from moorage_agent.serving.sockets import Listener
 from moorage_agent.supervision.records import Order
 
@@ -23,6 +22,11 @@ SLOWEST_POLL = 0.5
 RECHECK_EVERY = 2.0
 STRANGERS_FOR = 10.0
 PORTS_NAMED = 5
+
+
+def waiting_for_port(port: int, opened: Collection[int]) -> str:
+    others = ", ".join(map(str, sorted(opened)[:PORTS_NAMED]))
+    return f"Waiting for it to listen on port {port}, or on `$PORT`" + f". It has opened {others}" * bool(others)
 
 
 class Lookout:
@@ -55,9 +59,7 @@ class Lookout:
             chosen = next((each for port in ports for each in own if each.port == port), None)
             if chosen and self._host.ports.claim(chosen.port, self._id):
                 return chosen
-            others = ", ".join(map(str, sorted({each.port for each in own})[:PORTS_NAMED]))
-            waiting = f"Waiting for it to listen on port {self._probing.port}, or on `$PORT`"
-            waiting += f". It has opened {others}" * bool(others)
+            waiting = waiting_for_port(self._probing.port, {each.port for each in own})
             self._publish(Health(message=f"It shares port {chosen.port} with another replica" if chosen else waiting))
             await asyncio.sleep(pause := min(pause * 1.1, SLOWEST_POLL))
 
@@ -85,9 +87,7 @@ class Lookout:
             place.beacon_port = beacon_port
 
             def judge() -> None:
-                health, failing = copy_of(place), [prober.message for prober in probers if not prober.passes]
-                health.ready, health.message = not failing, next(iter(failing), "")
-                self._publish(health)
+                self._publish(judged(place, probers))
 
             judge()
             probing = asyncio.gather(*(prober.run(near, listener.port, judge) for prober in probers))

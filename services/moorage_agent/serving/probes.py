@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import http.client
-from collections.abc import Callable
+import socket
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from urllib.parse import quote
 
+from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.service_spec_pb2 import Probe
 from moorage.units import format_duration
+from moorage.wire.messages import copy_of
 from moorage.wire.replicas import span
 
 UNREADY_AFTER = 3
 
+Connect = Callable[[int], Awaitable[socket.socket]]
+"""Reaches a port of a replica that is not on this machine."""
+
 
 class Prober:
-    def __init__(self, probe: Probe, number: int, *, passes: bool) -> None:
+    def __init__(self, probe: Probe, number: int, *, passes: bool, connect: Connect | None = None) -> None:
+        self._connect = connect
         self._probe = probe
         self._name = f"Its probe {number}"  # and not its URL, which may hold a secret
         self._streak = 0
@@ -43,6 +50,9 @@ class Prober:
         """Returns what went wrong."""
         limit = span(self._probe, "timeout")
         connection = http.client.HTTPConnection(address, port, timeout=limit.total_seconds())
+        if self._connect:
+            connection.sock = await self._connect(port)
+            connection.sock.settimeout(limit.total_seconds())
         try:
             status = await asyncio.wait_for(asyncio.to_thread(self._send, connection), limit.total_seconds())
         except (asyncio.TimeoutError, TimeoutError):
@@ -65,3 +75,9 @@ class Prober:
             if reply.length:  # or the application would log a broken pipe
                 reply.read(min(reply.length, 1 << 20))
             return reply.status
+
+
+def judged(place: Health, probers: Sequence[Prober]) -> Health:
+    health, failing = copy_of(place), [prober.message for prober in probers if not prober.passes]
+    health.ready, health.message = not failing, next(iter(failing), "")
+    return health

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Listener(NamedTuple):
 
 def listeners(port: int | None = None) -> list[Listener]:
     """IPv4 first."""
-    every = (*_table("tcp", socket.AF_INET), *_table("tcp6", socket.AF_INET6))
+    every = (*_table("tcp"), *_table("tcp6"))
     return [each for each in every if port in (None, each.port)]
 
 
@@ -56,11 +56,15 @@ def inodes_in(container: str, engine: Engine) -> set[str]:
     return set()
 
 
-def _table(name: str, family: socket.AddressFamily) -> Iterator[Listener]:
-    """The kernel lists listeners first, so a host's connections need not be read."""
+def listeners_in(lines: Iterable[str]) -> Iterator[Listener]:
+    """Of lines of /proc/net/tcp. The kernel lists listeners first, so a host's connections need not be read."""
+    for fields in takewhile(lambda fields: fields[3:4] == [_LISTEN], map(str.split, lines)):
+        address, _, port = fields[1].partition(":")
+        packed = b"".join(int(address[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(address), 8))
+        text = socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
+        yield Listener(text.removeprefix("::ffff:"), int(port, 16), fields[9])
+
+
+def _table(name: str) -> Iterator[Listener]:
     with suppress(FileNotFoundError), open(f"/proc/net/{name}") as table:
-        for fields in takewhile(lambda fields: fields[3] == _LISTEN, map(str.split, islice(table, 1, None))):
-            address, _, port = fields[1].partition(":")
-            words = (int(address[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(address), 8))
-            text = socket.inet_ntop(family, b"".join(words))
-            yield Listener(text.removeprefix("::ffff:"), int(port, 16), fields[9])
+        yield from listeners_in(islice(table, 1, None))

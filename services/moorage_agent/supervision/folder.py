@@ -91,6 +91,7 @@ class Pipes:
     def __init__(self, folder: AttemptFolder) -> None:
         paths = (folder.status_bell, folder.output_bell, folder.control)
         for path in paths:
+            path.unlink(missing_ok=True)  # an earlier agent of a pod has left it
             os.mkfifo(path)
         self.status_bell, self.output_bell, self.control = (os.open(path, os.O_RDWR) for path in paths)
         os.set_blocking(self.status_bell, False)

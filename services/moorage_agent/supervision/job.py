@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple, Protocol
+
+from moorage.units import format_duration
+from moorage_agent.supervision.folder import STOPPED_BECAUSE
 
 
 class StartFailure(Exception):
@@ -17,6 +21,24 @@ class StartFailure(Exception):
 class Exit(NamedTuple):
     code: int
     out_of_memory: bool
+
+
+class Verdict(NamedTuple):
+    reason: str
+    """The name of an `AttemptReason`."""
+    message: str
+
+
+def verdict_of(end: Exit, stopped_by: bytes | None, overstayed: float | None) -> Verdict:
+    """`stopped_by` is the command that stopped it, and `overstayed` the `max_duration` that did."""
+    if overstayed is not None:
+        limit = format_duration(timedelta(seconds=overstayed))
+        return Verdict("max_duration_exceeded", f"Stopped after its `max_duration` of {limit}")
+    if stopped_by is not None:
+        return Verdict(*STOPPED_BECAUSE.get(stopped_by, ("unspecified", "Stopped")))
+    if end.out_of_memory:
+        return Verdict("out_of_memory", "Killed for running out of memory")
+    return Verdict("container_exited_with_error" if end.code else "done_by_runner", f"Exited with code {end.code}")
 
 
 class Job(Protocol):

@@ -26,17 +26,17 @@ class Mark(NamedTuple):
 
 class SpoolWriter:
     def __init__(self, folder: AttemptFolder, quota: int) -> None:
-        self._output = folder.output.open("wb", buffering=0)
-        self._times = folder.times.open("wb", buffering=0)
+        self._output = folder.output.open("ab", buffering=0)
+        self._times = folder.times.open("ab", buffering=0)
         self._quota = quota
-        self._size = 0
+        self._size = self._output.tell()
         self._marked_at = 0
         self.dropped = 0
 
     def write(self, data: bytes) -> None:
         """After the first byte that is dropped, all are, so that the log has one cut and no holes."""
         written = 0
-        if not self.dropped and (kept := data[: self._quota - self._size]):
+        if not self.dropped and (kept := data[: max(0, self._quota - self._size)]):
             with suppress(OSError):  # a full disk
                 if self._mark():
                     written = self._output.write(kept)
@@ -47,6 +47,10 @@ class SpoolWriter:
         with suppress(OSError):
             for file in (self._times, self._output) if self._size else ():
                 os.fdatasync(file)
+
+    def close(self) -> None:
+        self._output.close()
+        self._times.close()
 
     def _mark(self) -> bool:
         """Comes before the bytes, so that a reader never finds bytes without a time."""

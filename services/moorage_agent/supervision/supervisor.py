@@ -10,14 +10,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 from signal import SIGKILL, SIGTERM, Signals
 
 from moorage.threads import in_thread
-from moorage.units import format_duration
-from moorage_agent.supervision.folder import KILL, STOPPED_BECAUSE, AttemptFolder, Pipes, ring
-from moorage_agent.supervision.job import Exit, Job, StartFailure
+from moorage_agent.supervision.folder import KILL, AttemptFolder, Pipes, ring
+from moorage_agent.supervision.job import Exit, Job, StartFailure, verdict_of
 from moorage_agent.supervision.records import Order, Status
 from moorage_agent.supervision.spool import SpoolWriter
 
@@ -53,7 +51,11 @@ class Supervisor:
         try:
             self._follow(start(self._order))
             self._status.exit_code = self._exit.code
-            self._status.reason, self._status.message = self._verdict()
+            self._status.reason, self._status.message = verdict_of(
+                self._exit,
+                self._first_command if self._stopped else None,
+                self._order.max_duration if self._timed_out else None,
+            )
         except StartFailure as failure:
             self._status.reason, self._status.message = failure.reason, str(failure)
         self._spool.sync()  # before the status, which promises that the output is complete
@@ -97,17 +99,6 @@ class Supervisor:
                 raise event  # the agent finds the supervisor gone, and ends what is left
             return event
         return None
-
-    def _verdict(self) -> tuple[str, str]:
-        if self._timed_out:
-            limit = format_duration(timedelta(seconds=self._order.max_duration or 0))
-            return "max_duration_exceeded", f"Stopped after its `max_duration` of {limit}"
-        if self._stopped:
-            return STOPPED_BECAUSE.get(self._first_command, ("unspecified", "Stopped"))
-        if self._exit.out_of_memory:
-            return "out_of_memory", "Killed for running out of memory"
-        reason = "container_exited_with_error" if self._exit.code else "done_by_runner"
-        return reason, f"Exited with code {self._exit.code}"
 
     def _pump(self, job: Job) -> None:
         for data in job.output():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage_clouds.aws.failures import code_of, ignoring, message_of, translated
 from moorage_clouds.aws.instance_types import InstanceTypes
 from moorage_clouds.aws.instances import Instances, has_ended
@@ -40,7 +41,9 @@ class AwsDisks:
         return sorted(zones, key=self._types.offerings(region, *_SAMPLE_TYPES).count, reverse=True)
 
     @translated()
-    def create(self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str]) -> Disk:
+    def create(
+        self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str], claim: ClaimOptions
+    ) -> Disk:
         # EC2 does not count another zone as a mismatch.
         if made := self._by_token(region, token):
             return made

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from google.api_core.exceptions import GoogleAPICallError
 from google.cloud import compute_v1
 
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage_clouds.contract import Disk
 from moorage_clouds.errors import Refused, Unsure
 from moorage_clouds.gcp.failures import as_final, is_duplicate, translated
@@ -35,7 +36,9 @@ class GcpDisks:
         return sorted(zones, key=lambda zone: -len(list(listed(kinds.list, project=project, zone=zone))))
 
     @translated()
-    def create(self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str]) -> Disk:
+    def create(
+        self, region: str, zone: str, size: int, token: str, name: str, tags: Mapping[str, str], claim: ClaimOptions
+    ) -> Disk:
         # A name and a request id hold within a zone, so in another the token would make a second disk.
         if made := self.find(region, name_for(token)):
             return made

@@ -50,7 +50,7 @@ def script_for(instance: Instance, policy: Policy, vault: Vault) -> str:
         "docker": instance.fleet.spec.rules.runtime != RuntimePolicy.RUNTIME_POLICY_PROCESS,
         "patience": policy.provisioning_limit(rental.offer).total_seconds(),
         "shutdown_after": policy.shutdown_after.total_seconds(),
-        "notice": notice._asdict() if rental.offer.spot else None,
+        "notice": notice._asdict() if notice and rental.offer.spot else None,
     }
     return _LOADER.format(code=_code(), facts=json.dumps(facts))
 

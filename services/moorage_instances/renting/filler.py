@@ -11,7 +11,9 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.renting_pb2 import Rental
 from moorage.api.instances.v1.states_pb2 import FleetStatus, InstanceStatus, OrderStatus
+from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.units import count_of, dollars
+from moorage.wire.renting import is_for_one_job
 from moorage_chassis.crew import Crew
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
@@ -87,7 +89,9 @@ class Filler:
             store.touch(tx, order)
         elif isinstance(found, str):
             orders.edit(order).last_failure = found or order.trail.last_failure
-            if now.fleet and now.fleet.grows and not order.for_fleet:
+            if order.trail.crowded_out and room.busy_clusters(tx.session, order.project):
+                orders.start_over(tx, order)
+            elif now.fleet and now.fleet.grows and not order.for_fleet:
                 orders.leave_fleet(tx, order)
             else:
                 orders.fail(tx, order, _summary(order))
@@ -122,7 +126,8 @@ class Filler:
             instance.machine = Machine(rental=rental, region=offer.region, group=rental.group, rented_by=order.id)
             instance.backend, instance.order_id, instance.machine.deadline = offer.backend, order.id, deadline
             store.publish(tx, instance)
-            invitations.create(tx, self._chassis.vault, fleet, instance.id, deadline)
+            if not instance.machine.is_bespoke:
+                invitations.create(tx, self._chassis.vault, fleet, instance.id, deadline)
             orders.edit(order).instance_ids[rental.rank] = instance.id
         first = rentals[0]
         what = describe(first.offer, first.zone) if len(rentals) == 1 else f"{len(rentals)} more in {first.zone}"
@@ -147,6 +152,9 @@ def _read(session: Session, order_id: str) -> _Situation:
 
 def _choose_fleet(tx: Transaction, order: Order, choices: Choices) -> None:
     full = []
+    if cluster := _full_cluster(tx.session, order, choices):
+        orders.wait(tx, order, f"{cluster} is full until another job there ends")
+        return
     for choice in choices.possible:
         if choice.fleet is None:
             fleet = membership.fleet_for_run(tx, order.project, order.spec.run, quotes.own_fleet_spec(order.spec))
@@ -166,6 +174,15 @@ def _choose_fleet(tx: Transaction, order: Order, choices: Choices) -> None:
         orders.fail(tx, order, _summary(order))
     else:
         orders.fail(tx, order, choices.refusal)
+
+
+def _full_cluster(session: Session, order: Order, choices: Choices) -> str:
+    """If nothing is to be had anywhere just now, and the project's own jobs will make room in a cluster."""
+    best = choices.possible[0].offers.offers[0] if choices.possible else None
+    if not (best and is_for_one_job(best) and best.availability != Availability.available):
+        return ""
+    is_busy = (best.backend, best.region) in room.busy_clusters(session, order.project)
+    return f"{best.backend} {best.region}" * is_busy
 
 
 def _put_up_with(tx: Transaction, order: Order, why: str) -> None:

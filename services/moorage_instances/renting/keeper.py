@@ -31,6 +31,8 @@ from moorage_instances.tables import Instance, Machine, Phase
 T = TypeVar("T")
 
 LONGEST_PAUSE = 30
+# A pod comes and goes in seconds.
+QUICK_POLL = timedelta(seconds=0.5)
 # A machine that cannot reach the server from where it is now would otherwise bill without a break.
 REST_AFTER_FUTILE_WAKE = 4 * 3600
 # A machine on its way out may take this long to hand over its jobs' output.
@@ -77,13 +79,16 @@ class Keeper:
         self._backoffs.pop(instance_id, None)
         if machine.problem:
             await self._write(instance, records.problem, "")
-        return world.now() + pause
+        is_quick = machine.is_bespoke and (instance.seen_at is None or instance.removal_at)
+        return world.now() + (min(pause, QUICK_POLL) if is_quick else pause)
 
     async def _ask(self, instance: Instance) -> None:
         """After an answer that settles nothing it asks again, which the token makes safe."""
         rental, is_first = instance.rented.rental, not instance.rented.asks
-        wish = Wish(rental.offer, rental.disk, rental.reservation)
-        script = boot_script.script_for(instance, self._policy, self._chassis.vault)
+        wish = Wish(rental.offer, rental.disk, rental.reservation, rental.workload)
+        script = (
+            "" if instance.rented.is_bespoke else boot_script.script_for(instance, self._policy, self._chassis.vault)
+        )
         launch = Launch(wish, rental.zone, instance.id, instance.name, script, rental.group, dict(rental.tags))
         try:
             await self._clouds.hold(instance.id, instance.project, instance.backend, f"the host `{instance.name}`")

@@ -8,6 +8,7 @@ from moorage.api.offers.v1.internal_pb2 import MarkAvailabilityRequest
 from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
 from moorage.api.offers.v1.offers_pb2 import Offer
 from moorage.api.offers.v1.states_pb2 import Availability
+from moorage.wire.renting import is_for_one_job
 from moorage_chassis.service import Chassis
 from moorage_clouds.errors import CloudError, NoQuota, SoldOut
 
@@ -20,6 +21,8 @@ class Marks:
 
     async def after(self, project: str, offer: Offer, zone: str, error: CloudError | None) -> None:
         """An empty zone stands for the region, and no error for a machine that was had."""
+        if is_for_one_job(offer):  # each search asks its cluster anew
+            return
         if isinstance(error, NoQuota):
             zone, availability = "", Availability.no_quota
         elif isinstance(error, SoldOut):

@@ -41,6 +41,7 @@ def place(tx: Transaction, spec: OrderSpec, fleet: Fleet | None = None) -> None:
 def begin(tx: Transaction, order: Order, fleet: Fleet, instance_ids: Sequence[str]) -> None:
     """`instance_ids` has a spare for each rank, or is empty there."""
     edit(order).instance_ids[:] = instance_ids
+    order.trail.crowded_out = False
     order.fleet_id, order.to_rent = fleet.id, list(instance_ids).count("")
     for spare in store.instances_by_id(tx.session, filter(None, instance_ids)).values():
         spare.order_id = order.id
@@ -93,6 +94,15 @@ def leave_fleet(tx: Transaction, order: Order) -> None:
     """Another fleet may have what this one could not get."""
     _free_spares(tx, order)
     edit(order).spent_fleets.append(order.fleet_id or "")
+    order.fleet_id = None
+    _move(tx, order, OrderStatus.submitted, "Looking for offers")
+
+
+def start_over(tx: Transaction, order: Order) -> None:
+    """What had no room for it may have later."""
+    _free_spares(tx, order)
+    trail = edit(order)
+    del trail.closed[:], trail.offers[:], trail.spent_fleets[:]
     order.fleet_id = None
     _move(tx, order, OrderStatus.submitted, "Looking for offers")
 

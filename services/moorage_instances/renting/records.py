@@ -11,7 +11,7 @@ from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut
 from moorage_instances import metering, removal, store, topics
 from moorage_instances.renting import orders
 from moorage_instances.renting.scouting import describe, key_of, region_key
-from moorage_instances.tables import Instance, Phase
+from moorage_instances.tables import Instance, Order, Phase
 
 MAX_PROBLEM = 600
 
@@ -32,10 +32,16 @@ def seen(tx: Transaction, instance: Instance, found: contract.Machine, shutdown_
         store.publish(tx, instance, topics.MEMBERSHIP)
         store.touch_orders(tx, instance.project)
         is_up = found.state == State.RUNNING and found.address
-        if not machine.joined:
+        if not (machine.joined or found.reason):
             orders.note_phase(
-                tx, instance, f"Up at {found.address}, and booting" if is_up else f"Starting as {found.id}"
+                tx,
+                instance,
+                f"Up at {found.address}" + ", and booting" * (not machine.is_bespoke)
+                if is_up
+                else f"Starting as {found.id}",
             )
+    if found.state == State.STARTING and found.reason:
+        orders.note_phase(tx, instance, capitalized(found.reason))
     machine.suspect = False
 
 
@@ -53,6 +59,8 @@ def refused(tx: Transaction, instance: Instance, error: CloudError, *, is_settle
     rental = instance.rented.rental
     offer = rental.offer
     closed = [region_key(offer)] if isinstance(error, Denied) else [key_of(offer)] * isinstance(error, NoQuota)
+    if instance.rented.is_bespoke and isinstance(error, SoldOut | NoQuota) and instance.order_id:
+        orders.edit(tx.session.get_one(Order, instance.order_id)).crowded_out = True
     orders.fail_try(tx, instance, f"cannot have {describe(offer, rental.zone)}: {error}", closed)
     if is_settled:
         gone(tx, instance)

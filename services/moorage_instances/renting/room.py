@@ -11,7 +11,7 @@ from moorage.api.instances.v1.states_pb2 import InstanceStatus, OrderStatus
 from moorage.wire.fleet_rules import most_of
 from moorage_instances import store
 from moorage_instances.renting import terms
-from moorage_instances.tables import Fleet, Instance, Order, Phase
+from moorage_instances.tables import Fleet, Instance, Machine, Order, Phase
 
 
 class Census(NamedTuple):
@@ -69,6 +69,12 @@ def seats_for(session: Session, fleet: Fleet, order: OrderSpec) -> Sequence[str]
         spares = [each for each in spares if each is not spare]
         seats.append(spare.instance_id if spare else "")
     return seats if seats.count("") <= room_in(fleet, census) else None
+
+
+def busy_clusters(session: Session, project: str) -> set[tuple[str, str]]:
+    """The backends and regions in which a job's end will leave room for another's machine."""
+    busy = store.LIVE.join(Machine).where(Instance.project == project, Instance.holdings.any())
+    return {(each.backend, each.rented.region) for each in session.scalars(busy).unique() if each.rented.is_bespoke}
 
 
 def can_ever_serve(session: Session, fleet: Fleet, order: OrderSpec) -> bool:

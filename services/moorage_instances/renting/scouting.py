@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from moorage.api.instances.v1.renting_pb2 import Rental
+from moorage.api.instances.v1.workload_pb2 import Workload
 from moorage.api.offers.v1.offers_pb2 import Offer, OfferFilter
 from moorage.wire.page_tokens import MAX_PAGE_SIZE
-from moorage.wire.renting import Clash
+from moorage.wire.renting import Clash, is_for_one_job
 from moorage_clouds.access import Clouds
 from moorage_clouds.contract import Cloud, Survey, Wish
 from moorage_clouds.errors import CloudError, Denied, Refused, Unsure
@@ -69,7 +70,10 @@ class Scout:
         by_group: dict[int, Rental] = {}
         for index in dict.fromkeys(groups[rank] for rank in ranks):
             first = next(iter(by_group.values()), None)
-            found = await self._for_group(order, filters[index], first or anchor, group, is_first=first is None)
+            workload = partial(terms.workload_for, order.spec, fleet.spec, groups.index(index))
+            found = await self._for_group(
+                order, filters[index], first or anchor, group, workload, is_first=first is None
+            )
             if isinstance(found, str) and first:
                 failure = f"no machine for group {index} beside {describe(first.offer, first.zone)}"
                 return Dead(first.offer, failure, key_of(first.offer, first.zone))
@@ -79,7 +83,14 @@ class Scout:
         return [_for_rank(by_group[groups[rank]], rank, order, fleet) for rank in ranks]
 
     async def _for_group(
-        self, order: Order, wanted: OfferFilter, beside: Rental | None, group: str, *, is_first: bool
+        self,
+        order: Order,
+        wanted: OfferFilter,
+        beside: Rental | None,
+        group: str,
+        workload_on: Callable[[Offer], Workload],
+        *,
+        is_first: bool,
     ) -> Rental | Dead | str:
         closed, tried = set(order.trail.closed), order.trail.offers
         try:
@@ -93,6 +104,7 @@ class Scout:
             left = [offer for offer in left if key_of(offer) in tried or not is_first]
         for offer in left:
             wish = Wish(offer, math.ceil(wanted.resources.disk.min), wanted.venue.reservation)
+            wish = replace(wish, workload=workload_on(offer)) if is_for_one_job(offer) else wish
             try:
                 survey = await self._clouds.call(order.project, offer.backend, partial(_survey, wish=wish))
             except CloudError as error:
@@ -116,6 +128,8 @@ def _survey(cloud: Cloud, wish: Wish) -> Survey:
 def _for_rank(model: Rental, rank: int, order: Order, fleet: Fleet) -> Rental:
     rental = Rental(rank=rank, tags={**fleet.spec.renting.tags, **order.spec.tags})
     rental.MergeFrom(model)
+    if is_for_one_job(rental.offer):
+        rental.workload.CopyFrom(terms.workload_for(order.spec, fleet.spec, rank, rental.offer))
     if not order.for_fleet:
         rental.idle_duration.CopyFrom(order.spec.idle_duration)
         rental.idle_duration.SetInParent()

@@ -5,8 +5,9 @@ from typing import Any
 
 from moorage.api.common.v1.resources_pb2 import Resources
 from moorage.api.instances.v1.renting_pb2 import OrderSpec, Rental
-from moorage.api.instances.v1.spec_pb2 import FleetSpec, Renting
-from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
+from moorage.api.instances.v1.spec_pb2 import FleetSpec, Renting, RuntimePolicy
+from moorage.api.instances.v1.workload_pb2 import Workload
+from moorage.api.offers.v1.offers_pb2 import Capability, Offer, OfferFilter
 from moorage.wire.fleet_rules import most_of
 from moorage.wire.messages import copy_of
 from moorage.wire.renting import Clash, excluding_key, overlap, rule_against, span_of, with_defaults
@@ -29,6 +30,9 @@ def filters_for(order: OrderSpec, fleet: FleetSpec) -> list[OfferFilter] | str:
     if nodes > most_of(renting):
         return f"has a `nodes` of at most {renting.max}"
     capabilities = {*order.capabilities, *[Capability.CAPABILITY_MULTI_NODE] * fleet.cluster}
+    is_host = fleet.blocks != 1 or fleet.rules.users or fleet.rules.runtime == RuntimePolicy.RUNTIME_POLICY_PROCESS
+    if is_host or not order.HasField("workload"):
+        capabilities.add(Capability.CAPABILITY_WHOLE_MACHINES)
     try:
         venue = overlap(renting.venue, order.venue)
         wanted = [overlap(renting.resources, _as_share(group.resources, fleet)) for group in order.groups]
@@ -39,6 +43,20 @@ def filters_for(order: OrderSpec, fleet: FleetSpec) -> list[OfferFilter] | str:
         with_defaults(OfferFilter(resources=each, venue=venue, capabilities=sorted(capabilities), **division))
         for each in wanted
     ]
+
+
+def workload_for(order: OrderSpec, fleet: FleetSpec, rank: int, offer: Offer) -> Workload:
+    workload, group = copy_of(order.workload), order.groups[groups_by_rank(order)[rank]]
+    workload.own_entrypoint, own = group.own_entrypoint, group.resources
+    workload.shm_size = max(own.shm_size, fleet.renting.resources.shm_size)
+    workload.disk = max(own.disk.min, fleet.renting.resources.disk.min)
+    place = rank, offer.backend, offer.region  # a cluster is one zone
+    near = {each.path: each for each in reversed(order.workload.disks) if (each.rank, each.backend, each.zone) == place}
+    workload.ClearField("disks")
+    workload.disks.extend(near[path] for path in sorted(near))
+    if fleet.rules.forbid_host_mounts:  # a run that cannot do without them never gets here
+        workload.ClearField("host_mounts")
+    return workload
 
 
 def mismatch(renting: Renting, rental: Rental) -> str:

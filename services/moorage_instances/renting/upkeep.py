@@ -71,7 +71,12 @@ def _dismissals(fleet: Fleet, census: Census) -> Iterator[Chore]:
     idle: list[tuple[datetime, Instance, str]] = []
     for instance in census.idle:
         since, limit = instance.rented.idle_since, terms.idle_limit(fleet.spec.renting, instance.rented.rental)
-        if since and limit != NEVER:
+        if instance.rented.is_bespoke:
+            yield (
+                since or instance.created_at,
+                partial(removal.start, instance=instance, force=False, why="Its job has ended"),
+            )
+        elif since and limit != NEVER:
             idle.append((since + limit, instance, f"It was idle for its `idle_duration` of {format_duration(limit)}"))
     for at, instance, why in sorted(idle, key=lambda entry: entry[0])[: room.surplus(fleet, census)]:
         yield at, partial(removal.start, instance=instance, force=False, why=why)

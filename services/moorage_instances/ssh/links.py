@@ -58,4 +58,8 @@ class Links:
 def _ssh_hosts(session: Session) -> list[Instance]:
     wanted = or_(Instance.sealed_ssh.is_not(None), Instance.machine.has(Machine.phase == Phase.MADE))
     hosts = session.scalars(store.LIVE.where(wanted, Instance.hostname != "")).unique()
-    return [host for host in hosts if host.sealed_ssh or not host.setup or host.setup.forwarded]
+    return [host for host in hosts if host.sealed_ssh or _may_need_forward(host)]
+
+
+def _may_need_forward(host: Instance) -> bool:
+    return not host.rented.is_bespoke and (not host.setup or host.setup.forwarded)

@@ -36,7 +36,7 @@ class RunApi:
         self._policy = policy
         self._around = around
         self._deployer = deployer
-        self._planner = Planner(chassis, hosts, around)
+        self._planner = Planner(chassis, policy, hosts, around)
 
     async def plan_run(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         admission.check_spec(request.spec, self._policy)

@@ -34,6 +34,8 @@ class VolumeApi:
             raise InvalidArgument.of(Violation("spec.backend", phrase))
         if violations := violations_of_volume(spec):
             raise InvalidArgument.of_spec(*violations)
+        if spec.claim.ByteSize() and spec.backend not in providers.of_containers():
+            raise InvalidArgument.of(Violation("spec.claim", f"is not for `backend: {spec.backend}`"))
         if spec.backend == LOCAL and not caller.admin:
             raise PermissionDenied("Only a global admin may use the server's own machine.")
         if spec.backend not in OWN_HOSTS:
@@ -66,7 +68,9 @@ class VolumeApi:
             raise FailedPrecondition(
                 f"The project has no working credentials for {spec.backend}. See `moorage backend`."
             )
-        if spec.region.lower() not in (regions := backends[0].spec.regions):
+        if len(regions := backends[0].spec.regions) == 1:
+            spec.region = spec.region or regions[0]
+        if spec.region.lower() not in regions:
             raise InvalidArgument.of(
                 Violation("spec.region", f"must be one of the backend's: {', '.join(sorted(regions))}")
             )

@@ -1,0 +1,1 @@
+"""The third runtime. One agent on the server drives a cluster's pods through its API, and keeps its records in them."""

@@ -1,0 +1,76 @@
+"""Copies a pod's log into a spool, from which it is shipped like any other job's."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from contextlib import suppress
+
+from moorage.wire.backoff import Backoff
+from moorage.wire.pods import JOB
+from moorage_agent.pods.cluster import Cluster, ClusterError
+from moorage_agent.pods.transcript import CUT, Place, Reading
+from moorage_agent.supervision.folder import AttemptFolder, ring
+from moorage_agent.supervision.spool import SpoolWriter, spooled_size
+
+LONGEST_PAUSE = 5
+# The node of a job that has ended may be gone too.
+LAST_TRIES = 12
+PLACE_SIZE = 128
+
+
+class Output:
+    def __init__(
+        self, cluster: Cluster, pod_name: str, folder: AttemptFolder, quota: int, *, has_opening: bool
+    ) -> None:
+        self._cluster = cluster
+        self._path = f"pods/{pod_name}/log"
+        self._folder = folder
+        self._has_opening = has_opening
+        self._place_file = folder.path / "place"
+        self._place = Place()
+        with suppress(OSError, ValueError):
+            self._place = Place(*json.loads(self._place_file.read_bytes()))
+        self._is_whole = False
+        self.spool = SpoolWriter(folder, quota)
+
+    async def copy(self, ended: asyncio.Event, bell: int) -> None:
+        """Only a reading that began after the job's end is sure to have it all."""
+        backoff, last_tries = Backoff(LONGEST_PAUSE), LAST_TRIES
+        while last_tries:
+            is_last = ended.is_set()
+            last_tries -= is_last
+            try:
+                await self._read(bell, is_last=is_last)
+                if is_last:
+                    return
+                backoff.reset()
+                with suppress(asyncio.TimeoutError):  # the pod's status trails its log
+                    await asyncio.wait_for(ended.wait(), 1)
+            except ClusterError as error:
+                if is_last and error.status in (400, 404):
+                    break
+                await asyncio.sleep(backoff.next_delay())
+        if not self._is_whole:
+            self.spool.write(CUT)
+
+    async def _read(self, bell: int, *, is_last: bool) -> None:
+        reading = Reading(self._place, spooled_size(self._folder) + self.spool.dropped, has_opening=self._has_opening)
+        query = {"container": JOB, "timestamps": "true", "follow": str(not is_last).lower()}
+        query |= {"sinceTime": self._place.second} if self._place.stamp else {}
+        async with self._cluster.stream(self._path, list(query.items())) as stream:
+            self._is_whole = False
+            async for data in stream.iter_any():
+                self.spool.write(reading.feed(data))
+                self._keep(reading.place)
+                ring(bell)
+        self._is_whole = True
+        if is_last:
+            self.spool.write(reading.finish())
+
+    def _keep(self, place: Place) -> None:
+        """After the bytes, and in place: an earlier one still leads to them, and a torn one would not."""
+        if place != self._place:
+            with suppress(OSError), self._place_file.open("r+" if self._place.stamp else "w") as file:
+                file.write(json.dumps(place).ljust(PLACE_SIZE))
+            self._place = place
