@@ -1,5 +1,7 @@
 """A lab whose server rents from the test cloud."""
 
+from contextlib import ExitStack
+
 import yaml
 
 from moorage.api.instances.v1.states_pb2 import InstanceStatus
@@ -34,6 +36,7 @@ class RentingLab(Lab):
     def __init__(self, *flags, **settings):
         super().__init__(*flags, **{"catalog": "prices", "cloud_lag": 1, "sweep_interval": "1d", **settings})
         self.cloud = Cloud(self)
+        self.clouds = [self.cloud]
         self.environment.update(self.cloud.environment)
         self.foreign = set()
         """What the test has put in the cloud itself, and must stay there."""
@@ -44,11 +47,11 @@ class RentingLab(Lab):
         self.configure(projects=[{"name": "main", "backends": [{"type": "aws", **keys}] if keys else []}])
 
     def close(self):
-        try:
+        with ExitStack() as closing:
+            closing.callback(super().close)
+            for cloud in self.clouds:
+                closing.callback(cloud.close)
             self.cli("down")
-            self.cloud.close()
-        finally:
-            super().close()
 
     def apply(self, code=0, flags=(), **keys):
         return self.cli("apply", "-y", "-f", self.write("thing.yml", yaml.safe_dump(keys)), *flags, code=code)
@@ -62,7 +65,10 @@ class RentingLab(Lab):
 
     def vm_of(self, run, job=0):
         host = self.host(self.client.get(run.id).jobs[job].attempt.placement.instance_id)
-        return next(vm for vm in self.cloud.vms if vm.id == host.machine_id)
+        return next(vm for cloud in self.clouds for vm in cloud.vms if vm.id == host.machine_id)
+
+    def ledger(self):
+        return {entry for cloud in self.clouds for entry in cloud.ledger()}
 
     def settle(self):
         """Waits until nothing is under way, and compares the cloud's ledger with the records. Returns the hosts."""
@@ -72,7 +78,7 @@ class RentingLab(Lab):
             moving = [host for host in hosts if host.status in MOVING or host.order_id]
             moving += [each for each in volumes if each.status in (VolumeStatus.submitted, VolumeStatus.terminating)]
             moving += [each for each in volumes if each.attachment in (Attachment.attaching, Attachment.detaching)]
-            ledger = self.cloud.ledger()
+            ledger = self.ledger()
             return (
                 not moving
                 and [each.revision for each in self.hosts()] == [each.revision for each in hosts]
@@ -87,13 +93,15 @@ class RentingLab(Lab):
         assert ours.get("placement group", set()) == {
             f"moorage-{host.rental.group}" for host in hosts if host.rental.group
         }
-        assert len(ours.get("spot request", ())) == sum(host.rental.offer.spot for host in hosts)
-        assert len(ours.get("address", ())) == sum(host.rental.offer.instance_type == "p5.48xlarge" for host in hosts)
+        on_aws = [host for host in hosts if host.backend == "aws"]
+        assert len(ours.get("spot request", ())) == sum(host.rental.offer.spot for host in on_aws)
+        assert len(ours.get("address", ())) == sum(host.rental.offer.instance_type == "p5.48xlarge" for host in on_aws)
         return hosts
 
     def empty(self):
         """Compares, gives everything back as a user would, and compares again."""
-        self.cloud.mend()
+        for cloud in self.clouds:
+            cloud.mend()
         for run in [self.client.stop(run.id, abort=True) for run in self.client.runs(active_only=True)]:
             self.client.wait(run.id, timeout=PATIENCE)
         self.settle()
@@ -104,6 +112,6 @@ class RentingLab(Lab):
             self.client.volumes.delete(volume.id)
         assert not self.settle()
         until(lambda: not list(self.client.fleets), "the end of every fleet")
-        assert self.cloud.ledger() == self.foreign
+        assert self.ledger() == self.foreign
         log = "".join(file.read_text() for file in (self.home / "logs").iterdir())
         assert "Traceback" not in log, log[-5000:]

@@ -1,7 +1,7 @@
 """Elastic IPs. One takes on its machine's own address, so that it leads nowhere else."""
 
-from tests.support.aws.faults import Fault
 from tests.support.aws.records import Record, tags_for
+from tests.support.simulated.faults import Fault
 
 
 class Address(Record):

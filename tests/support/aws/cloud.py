@@ -2,18 +2,17 @@
 
 import functools
 import os
-import threading
-from contextlib import contextmanager
 
 import boto3
 from botocore.config import Config
 
 from tests.support.aws import wire
 from tests.support.aws.ec2 import REGIONS, Region
-from tests.support.aws.faults import HANG_UP, Fault, Rule, Rules
 from tests.support.aws.instances import QUOTA_CODES
 from tests.support.aws.placement import Reservation
-from tests.support.aws.serving import Server
+from tests.support.simulated.cloud import SimulatedCloud
+from tests.support.simulated.faults import HANG_UP, Fault
+from tests.support.simulated.serving import Server
 
 __all__ = ["ACCOUNT", "HANG_UP", "OTHER_ACCOUNT", "Cloud", "Fault"]
 
@@ -22,19 +21,17 @@ _KEYS = {"AKIATESTCLOUD0000001": (ACCOUNT, "first-secret"), "AKIATESTCLOUD000000
 _session = functools.cache(boto3.Session)
 
 
-class Cloud:
+class Cloud(SimulatedCloud):
     def __init__(self, lab=None):
-        self.lab, self.boots, self.has_docker, self.before_user_data = lab, True, False, None
+        super().__init__(lab)
         self.creds, self.other_creds = (
             {"type": "access_key", "access_key": key, "secret_key": secret} for key, (_, secret) in _KEYS.items()
         )
         self.quotas = {code: 10_000 for codes in QUOTA_CODES.values() for code in codes}
-        self.vms, self.calls = [], []
-        self.lock, self.closed = threading.RLock(), False
-        self._regions, self._errors = {}, []
-        self.mend()
+        self._regions = {}
         self._front = Server(functools.partial(self._answer, self._with_faults), lab and lab.network)
         self._back = Server(functools.partial(self._answer, self._perform))
+        self._servers += [self._front, self._back]
         self.environment = {
             "AWS_ENDPOINT_URL": self._front.url,
             "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
@@ -45,21 +42,6 @@ class Cloud:
             "NO_PROXY": "*",
             "no_proxy": "*",
         }
-
-    def close(self):
-        """Raises the first error of a hook, or of the cloud itself."""
-        with self.lock:
-            self.closed = True
-        self._front.close()
-        self._back.close()
-        for vm in self.vms:
-            if vm.guest:
-                vm.guest.close()
-        for region in self._regions.values():
-            for volume in list(region.volumes.values()):
-                volume.delete()
-        if self._errors:
-            raise self._errors[0]
 
     def client(self, service, region, creds=None):
         """For the test's own use: it meets no hook, fault or lag, and is not in `calls`."""
@@ -96,31 +78,12 @@ class Cloud:
             home.reservations[reservation.id] = reservation
             return reservation.id
 
-    def fail(self, action, code, status=400, times=1, after=False, when=lambda params: True):
-        self._rules.add(Rule(action, code, status, times, after, when))
-
-    def fail_late(self, times=1):
-        self._late_failures = times
-
     def mend(self):
-        """Lifts every fault and hook. Quotas stay."""
-        self.before = self.after = None
-        self.lag, self.expired, self.stuck_detach = 0, False, False
-        self._rules, self._late_failures = Rules(), 0
+        super().mend()
+        self.stuck_detach = False
 
-    def take_late_failure(self):
-        if self._late_failures == 0:
-            return False
-        self._late_failures = self._late_failures and self._late_failures - 1
-        return True
-
-    @contextmanager
-    def noting_errors(self):
-        """Nobody waits for the cloud's threads, so `close` raises what they met."""
-        try:
-            yield
-        except Exception as error:
-            self._errors.append(error)
+    def _disks(self):
+        return [volume for region in self._regions.values() for volume in region.volumes.values()]
 
     def _answer(self, perform, method, path, headers, body):
         with self.noting_errors():
@@ -132,18 +95,8 @@ class Cloud:
         return None
 
     def _with_faults(self, call):
-        self.calls.append(call.action)
-        if before := self.before:
-            before(call.action, call.params)
-        if self.expired:
-            raise call.expired()
-        self._rules.apply(call.action, call.params, after=False)
-        try:
+        with self._meeting_faults(call.action, call.params, call.expired()):
             return self._perform(call, lagging=True)
-        finally:
-            if after := self.after:
-                after(call.action, call.params)
-            self._rules.apply(call.action, call.params, after=True)
 
     def _perform(self, call, *, lagging=False):
         account, secret = _KEYS.get(call.key, (None, ""))

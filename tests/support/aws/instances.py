@@ -1,9 +1,9 @@
 """The calls about instances and spot requests, with the checks that EC2 makes of a launch."""
 
-from tests.support.aws.faults import Fault
 from tests.support.aws.placement import Group, Reservation
 from tests.support.aws.records import tags_for
 from tests.support.aws.vms import VM, SpotRequest
+from tests.support.simulated.faults import Fault
 
 # On-demand, then spot.
 QUOTA_CODES = {"g": ("L-DB2E81BA", "L-3819A6DF"), "p": ("L-417A185B", "L-7212CCBC"), "": ("L-1216C47A", "L-34B43A08")}

@@ -1,7 +1,7 @@
 """Placement groups and capacity reservations."""
 
-from tests.support.aws.faults import Fault
 from tests.support.aws.records import Record, tags_for
+from tests.support.simulated.faults import Fault
 
 
 class Group(Record):

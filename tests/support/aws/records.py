@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from tests.support.aws.faults import Fault
+from tests.support.simulated.faults import Fault
 
 
 class Record(abc.ABC):

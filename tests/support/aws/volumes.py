@@ -1,8 +1,8 @@
 """EBS volumes."""
 
-from tests.support.aws.drives import Drive
-from tests.support.aws.faults import Fault
 from tests.support.aws.records import Record, tags_for
+from tests.support.simulated.drives import Drive
+from tests.support.simulated.faults import Fault
 
 
 class Volume(Record):
@@ -19,7 +19,7 @@ class Volume(Record):
         self.vm, self.device = vm, device
         if vm.guest and not self.root:
             self._drive = self._drive or Drive(self.home.cloud.lab.folder / self.id)
-            self._drive.plug(vm.guest.devices, self.id)
+            self._drive.plug(vm.guest.devices, f"nvme-Amazon_Elastic_Block_Store_{self.id.replace('-', '')}")
 
     def settle(self):
         if self.detaching and not self.home.cloud.stuck_detach and not (self._drive and self._drive.is_mounted()):

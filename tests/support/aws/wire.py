@@ -10,7 +10,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from tests.support.aws.faults import Fault
+from tests.support.simulated.faults import Fault
 
 _AUTHORIZATION = re.compile(r"Credential=(\w+)/\d+/([\w-]+)/(\w+)/aws4_request, SignedHeaders=(\S+), Signature=(\w+)")
 _UNRECOGNIZED = {

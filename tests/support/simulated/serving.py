@@ -62,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_POST = do_PUT = do_GET  # noqa: N815
+    do_DELETE = do_PATCH = do_POST = do_PUT = do_GET  # noqa: N815
 
 
 def _listen(network):

@@ -18,8 +18,8 @@ class Drive:
         with file.open("wb") as content:
             content.truncate(SIZE)
 
-    def plug(self, devices, volume_id):
-        """`devices` is the folder that the VM has for /dev."""
+    def plug(self, devices, link):
+        """`devices` is the folder that the VM has for /dev, and `link` the disk's name in `disk/by-id`."""
         losetup = program("losetup")
         self._path = subprocess.check_output([losetup, "--find", "--show", self._file], text=True).strip()
         self._loop = os.open(self._path, os.O_RDONLY)
@@ -27,7 +27,7 @@ class Drive:
         subprocess.run([losetup, "--detach", self._path], check=True)
         self._node = next(node for number in itertools.count(1) if not (node := devices / f"nvme{number}n1").exists())
         os.mknod(self._node, stat.S_IFBLK | 0o660, os.fstat(self._loop).st_rdev)
-        self._link = devices / "disk/by-id" / f"nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}"
+        self._link = devices / "disk/by-id" / link
         self._link.symlink_to(f"../../{self._node.name}")
 
     def is_mounted(self):
