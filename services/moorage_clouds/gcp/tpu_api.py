@@ -1,15 +1,16 @@
 """The TPU API's zones, nodes and operations."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from google.api_core.exceptions import Forbidden, exception_class_for_grpc_status
+from google.api_core.exceptions import GoogleAPICallError, exception_class_for_grpc_status
 from google.cloud import common, tpu_v1, tpu_v2, tpu_v2alpha1
 from google.rpc.code_pb2 import Code
 
 from moorage_clouds.errors import CloudError, Unsure
-from moorage_clouds.gcp.failures import classified, is_throttling
+from moorage_clouds.gcp.failures import classified
 from moorage_clouds.gcp.names import MachineId, last_part
 from moorage_clouds.gcp.session import Session, call, listed, look_up
 
@@ -36,6 +37,7 @@ class TpuApi:
         self._session = session
         self._is_wanted = is_wanted
         self.locations = cache(self._list_locations)
+        self.serves = cache(self._is_worth_asking)
 
     @property
     def client(self) -> tpu_v2.TpuClient:
@@ -43,9 +45,6 @@ class TpuApi:
 
     def zones(self, region: str) -> list[str]:
         return [zone for zone in self._session.zones(region) if self.serves(zone)]
-
-    def serves(self, zone: str) -> bool:
-        return zone in self.locations()
 
     def parent(self, zone: str) -> str:
         return f"projects/{self._session.project}/locations/{zone}"
@@ -81,14 +80,20 @@ class TpuApi:
             raise failure
 
     def _list_locations(self) -> set[str]:
-        """TPUs that were rented before `tpu` was turned off are still looked after, if the credentials may."""
-        try:
+        with self._unless_unwanted():
             found = listed(self.client.list_locations, "locations", name=f"projects/{self._session.project}")
             return {location.location_id for location in found}
-        except Forbidden as error:
-            if self._is_wanted or is_throttling(error):
-                raise
         return set()
+
+    def _is_worth_asking(self, zone: str) -> bool:
+        """TPUs that were rented before `tpu` was turned off are still looked after."""
+        with self._unless_unwanted():
+            return zone in self.locations() and (self._is_wanted or bool(self.nodes(zone)))
+        return False
+
+    def _unless_unwanted(self) -> AbstractContextManager[None, bool | None]:
+        """Without `tpu` this API may be off, forbidden or out of reach, and that must not hold up VMs and disks."""
+        return nullcontext() if self._is_wanted else suppress(GoogleAPICallError, OSError)
 
 
 def failure_of(operation: Any) -> CloudError | None:
