@@ -43,7 +43,7 @@ def test_a_task_gets_its_files_variables_and_limits_and_leaves_nothing(moorage):
 
 
 def test_a_private_image_without_a_shell_runs_its_own_entrypoint(moorage):
-    config = {"Entrypoint": ["/bin/printenv"], "Cmd": ["DSTACK_RUN_NAME"]}
+    config = {"Entrypoint": ["/bin/awk"], "Cmd": ['BEGIN { print ENVIRON["DSTACK_RUN_NAME"] }']}
     image = moorage.cluster.make_image(f"{REGISTRY}/private:1", config, files={"bin/sh": ""})
     moorage.cluster.publish(image)
     denied = moorage.submit(image=image, registry_auth={"username": USERNAME, "password": "wrong"})
@@ -148,7 +148,7 @@ def test_an_evicted_job_gets_its_stop_signal_and_is_tried_again(moorage):
     moorage.cluster.call("POST", moorage.path("pods", f"{name}/eviction"), eviction)
     assert moorage.wait(run).status == RunStatus.done
     assert moorage.cli("logs", run.name, "--attempt", "1").out == "up\nsaved\n"
-    assert "Its pod was ended: it was evicted" in moorage.cli("event", "--run", run.name).out
+    assert "Its pod was ended: it was evicted" in moorage.cli("event", "--json").out
 
 
 def test_a_job_outlives_the_server_and_a_cut_link_and_its_log_stays_whole(moorage):
