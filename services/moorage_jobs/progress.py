@@ -138,8 +138,9 @@ def record_report(tx: Transaction, attempt: Attempt, report: AttemptReport, host
         attempt.log_size, attempt.log_dropped = outcome.log_size, outcome.log_dropped
     if ATTEMPTS.is_final(attempt.status):
         return
+    attempt.folder = attempt.folder or report.folder.replace("\0", "")
     if report.HasField("start_time") and attempt.started_at is None:
-        attempt.started_at, attempt.folder = as_datetime(report.start_time), report.folder.replace("\0", "")
+        attempt.started_at = as_datetime(report.start_time)
         if attempt.status != AttemptStatus.terminating:
             _mark_running(tx, attempt)
     if report.HasField("outcome"):

@@ -39,6 +39,7 @@ from moorage_agent.supervision.records import Status
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 5
+SIGNAL_TRIES = 10
 # The cluster ends a job that overstays while no agent is there. An agent that is gets this long to do it first.
 DEADLINE_MARGIN = 15
 
@@ -64,6 +65,7 @@ class PodAttempt:
         self._status = Status()
         self._stopped_by: bytes | None = None
         self._timed_out = False
+        self._finish_ns = 0
         self._stop, self._kill = asyncio.Event(), asyncio.Event()
         self._probing: asyncio.Future[Probing] = asyncio.get_running_loop().create_future()
         self._lookout: PodLookout | None = None
@@ -177,16 +179,12 @@ class PodAttempt:
         finally:
             pipes.close()
             output.spool.close()
-        self._status.log_dropped, self._status.finish_ns = (
-            output.spool.dropped,
-            self._status.finish_ns or time.time_ns(),
-        )
+        self._status.log_dropped, self._status.finish_ns = output.spool.dropped, self._finish_ns
         await asyncio.gather(self._report().wait(), shipping)
 
     async def _follow(self, pod: Pod, terms: Terms) -> None:
         status, started = self._status, endings.started_at(pod) or _now()
         status.start_ns = min(time.time_ns(), int(started.timestamp() * 1e9))
-        self._report()
         self.presence.start()
         duties = [self._stop_when_due(terms), self._look_out(), self._around.gauge.run(self._entrance, terms, started)]
         tasks = [asyncio.create_task(duty) for duty in (*duties, self._settle_in(pod, terms))]
@@ -198,6 +196,7 @@ class PodAttempt:
             for task in tasks:
                 if not task.cancel() and (error := task.exception()):
                     log.error("a duty to a pod has failed", exc_info=error)
+        self._finish_ns = int(endings.finished_at(pod, _now()).timestamp() * 1e9)
         self.presence.stop()
         self._lookout = None
         status.reason, status.message = endings.verdict_on(
@@ -207,7 +206,7 @@ class PodAttempt:
         self.ended.set()
 
     async def _settle_in(self, pod: Pod, terms: Terms) -> None:
-        """Gives the cluster the job's deadline, and the server the job's folder."""
+        """Gives the cluster the job's deadline, and the server the job's start and its folder."""
         name, backoff = self._around.pod_name, Backoff(LONGEST_PAUSE)
         waited = self._status.start_ns / 1e9 - pods.time_of(pod["status"]["startTime"]).timestamp()
         deadline = math.ceil(waited + terms.max_duration + terms.stop_grace) + DEADLINE_MARGIN
@@ -219,11 +218,12 @@ class PodAttempt:
                         "PATCH", f"pods/{name}", {"spec": {"activeDeadlineSeconds": deadline}}
                     )
                 self._status.cwd = (await self._entrance.ask(f"cat {KIT}/folder" if has_folder else "pwd")).strip()
-            await asyncio.sleep(0 if self._status.cwd else backoff.next_delay())
-        self._report()
+            self._report()
+            await asyncio.sleep(backoff.next_delay())
 
     async def _stop_when_due(self, terms: Terms) -> None:
-        left = self._status.start_ns / 1e9 + terms.max_duration - time.time() if terms.max_duration else None
+        started = self._status.start_ns / 1e9 + 1  # the cluster drops fractions of a second
+        left = started + terms.max_duration - time.time() if terms.max_duration else None
         if not self._stop.is_set():
             try:
                 await asyncio.wait_for(self._stop.wait(), left)
@@ -240,10 +240,12 @@ class PodAttempt:
     async def _signal(self, name: str) -> None:
         """Process -1 is all the rest of the pod. A job that cannot be entered is ended with its pod."""
         backoff = Backoff(LONGEST_PAUSE)
-        for _ in range(10):
+        tries = SIGNAL_TRIES
+        while tries:
             with suppress(ClusterError):
                 await self._entrance.ask(f"kill -{name} -1")
                 return
+            tries -= self._around.watch.is_current  # a cut link must not cost the job its grace
             await asyncio.sleep(backoff.next_delay())
         with suppress(ClusterError):
             await self._around.cluster.call("DELETE", f"pods/{self._around.pod_name}")

@@ -23,6 +23,12 @@ def started_at(pod: Pod) -> datetime | None:
     return time if text and (time := pods.time_of(text)).year > 1970 else None
 
 
+def finished_at(pod: Pod, now: datetime) -> datetime:
+    """The cluster drops fractions of a second."""
+    text = pods.state_of(pod, JOB).get("terminated", {}).get("finishedAt")
+    return min(now, pods.time_of(text) + timedelta(seconds=1)) if text else now
+
+
 def exit_of(pod: Pod) -> Exit | None:
     end = pods.state_of(pod, JOB).get("terminated")
     return Exit(end["exitCode"], bool(end["exitCode"]) and end.get("reason") == "OOMKilled") if end else None
