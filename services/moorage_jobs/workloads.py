@@ -19,6 +19,7 @@ def workload_of(spec: RunSpec, shape: Shape, policy: Policy) -> Workload:
         image=spec.image or specs.default_image_of(spec, policy),
         user=spec.user,
         privileged=spec.privileged or spec.docker,
+        has_registry_auth=spec.HasField("registry_auth"),
         has_files=bool(spec.files or spec.repos),
         stop_grace=math.ceil(specs.stop_grace_of(spec).total_seconds()),
         host_mounts=(WorkloadMount(source=m.instance_path, path=m.path, read_only=m.read_only) for m in spec.mounts),
@@ -44,4 +45,5 @@ def _disks(spec: RunSpec, shape: Shape) -> Iterator[WorkloadMount]:
                 backend=volume.spec.backend,
                 zone=volume.zone,
                 rank=rank,
+                adopted=bool(volume.spec.volume_id),
             )

@@ -108,7 +108,9 @@ class Searches:
                 if source.backend not in scope.drivers:
                     source.problem = row.problem or f"The credentials for {row.type} are still being checked"
                     continue
-                offers, source.problem = await self._stocktaker.take(row, wanted.resources, to_rent=scope.to_rent)
+                offers, source.problem, source.silent = await self._stocktaker.take(
+                    row, wanted.resources, to_rent=scope.to_rent
+                )
                 source.price_time.FromDatetime(self._chassis.world.now())
                 catalog = await asyncio.to_thread(_joined, catalog, offers)
         return Ground(catalog, scope, sources)

@@ -13,7 +13,7 @@ from moorage.wire.messages import copy_of
 from moorage_chassis.vault import Vault
 from moorage_clouds import providers
 from moorage_clouds.contract import Cluster, Node, Owner
-from moorage_clouds.errors import CloudError
+from moorage_clouds.errors import CloudError, Refused
 from moorage_offers.tables import Backend
 
 PATIENCE = 10.0
@@ -22,12 +22,14 @@ PATIENCE = 10.0
 class Stock(NamedTuple):
     offers: list[Offer]
     problem: str
+    is_silent: bool
 
 
 class Stocktaker:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
         self._clusters: dict[tuple[str, str], tuple[BackendSpec, Cluster]] = {}
+        self._counts: dict[tuple[Cluster, str], asyncio.Task[list[Node]]] = {}
 
     async def take(self, row: Backend, wanted: Resources, *, to_rent: bool) -> Stock:
         assert row.sealed is not None
@@ -35,13 +37,14 @@ class Stocktaker:
         if key not in self._clusters or self._clusters[key][0] != spec:
             connect = providers.of_containers()[row.type].connect
             self._clusters[key] = spec, await asyncio.to_thread(connect, spec, Owner("", row.project))
-        cluster, offers, problems = self._clusters[key][1], [], []
+        cluster, offers, problems, silences = self._clusters[key][1], [], [], []
 
         async def visit(region: str) -> None:
             try:
-                nodes = await asyncio.wait_for(asyncio.to_thread(cluster.stock, region), PATIENCE)
+                nodes = await asyncio.wait_for(asyncio.shield(self._count(cluster, region)), PATIENCE)
             except (CloudError, TimeoutError) as error:
                 problems.append(f"{row.type} {region} cannot be searched: {str(error) or 'it does not answer'}")
+                silences.append(not isinstance(error, Refused))
                 self._clusters.pop(key, None)  # the user may renew what its client reads only once
                 return
             if not nodes:
@@ -51,7 +54,14 @@ class Stocktaker:
                 offers.append(offer)
 
         await asyncio.gather(*map(visit, spec.regions))
-        return Stock(sorted(offers, key=_size), "; ".join(sorted(problems)))
+        return Stock(sorted(offers, key=_size), "; ".join(sorted(problems)), any(silences))
+
+    def _count(self, cluster: Cluster, region: str) -> asyncio.Task[list[Node]]:
+        """A job's end wakes every order that waits, and they all share one reading."""
+        if (task := self._counts.get((cluster, region))) is None:
+            task = self._counts[cluster, region] = asyncio.create_task(asyncio.to_thread(cluster.stock, region))
+            task.add_done_callback(lambda done: self._counts.pop((cluster, region)).exception())
+        return task
 
 
 def offers_of(nodes: Iterable[Node], wanted: Resources, *, to_rent: bool) -> list[Offer]:

@@ -7,16 +7,17 @@ from dataclasses import replace
 from moorage_clouds.contract import State
 from tests.clouds.common_contract import CommonContract
 from tests.clouds.harness import Renter
+from tests.support.docker_engine import REGISTRY
 
 
 class TestKubernetes(CommonContract):
     def test_a_helper_image_that_cannot_be_pulled_is_named(self, harness):
-        harness.spec.kubernetes.helper_image = "127.0.0.1:9/busybox:1"
+        harness.spec.kubernetes.helper_image = f"{REGISTRY}/none:1"
         renter = Renter(harness)
         renter.machines.create(launch := renter.plan())
         reason = renter.await_state(launch, State.STOPPED).reason
-        assert reason.startswith("its node cannot pull `127.0.0.1:9/busybox:1`: ")
-        assert reason.endswith("connection refused. See `helper_image`")
+        assert reason.startswith(f"its node cannot pull `{REGISTRY}/none:1`: ")
+        assert reason.endswith(". See `helper_image`")
 
     def test_any_tag_is_kept(self, harness, renter):
         renter.machines.create(replace(renter.plan(), tags={"team": "ml", "owner": "ada@lab / 2", "_odd": "x"}))

@@ -82,6 +82,21 @@ def test_a_run_waits_without_a_pod_while_other_runs_fill_the_cluster(moorage):
     assert (moorage.wait(second).status, moorage.output(second)) == (RunStatus.done, "second\n")
 
 
+def test_a_run_over_the_namespaces_quota_asks_again_only_when_a_job_has_ended(moorage):
+    first = moorage.submit("echo up", WAIT)
+    moorage.await_output(first, "up")
+    quotas = moorage.path("resourcequotas")
+    moorage.cluster.call("POST", quotas, {"metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}})
+    until(lambda: moorage.cluster.call("GET", f"{quotas}/one")["status"].get("used"), "a quota in force")
+    second = moorage.submit("echo second")
+    until(lambda: "is full" in moorage.client.get(second.id).status_message, "a reason for the wait")
+    moorage.cluster.call("DELETE", f"{quotas}/one")
+    moorage.cli("exec", first.name, "--", "touch", "/tmp/go")
+    second = moorage.wait(second)
+    assert second.status == RunStatus.done
+    assert sum("exceeded quota" in step.message for step in second.steps) == 1
+
+
 def test_a_user_reaches_into_a_pod_and_stops_it_with_time_to_save(moorage):
     run = moorage.submit(
         "mkdir -p out www && echo result >out/file && echo page >www/index.html && httpd -p 8080 -h www",

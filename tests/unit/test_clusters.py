@@ -106,6 +106,12 @@ KUBECONFIG = {
 }
 
 
+WITH_PLUGIN = {
+    "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:9"}}],
+    "users": [{"name": "u", "user": {"exec": {"apiVersion": "v1", "command": "/no/such", "args": ["s3cret"]}}}],
+}
+
+
 def test_default_credentials_are_the_pods_or_else_the_users(tmp_path, monkeypatch):
     spec = BackendSpec(credentials={"from_environment": True})
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
@@ -136,6 +142,7 @@ def test_default_credentials_are_the_pods_or_else_the_users(tmp_path, monkeypatc
         (yaml.safe_dump(KUBECONFIG | {"contexts": []}), "no context `lab`"),
         (yaml.safe_dump(KUBECONFIG | {"contexts": ["s3cret"]}), "damaged"),
         (yaml.safe_dump(KUBECONFIG), "ca.crt"),
+        (yaml.safe_dump(KUBECONFIG | WITH_PLUGIN), "`exec` plugin"),
     ],
 )
 def test_a_bad_kubeconfig_is_explained_and_not_quoted(text, problem):

@@ -48,3 +48,12 @@ def test_a_log_that_was_rotated_meanwhile_is_marked_once():
 def test_a_log_without_its_start_or_without_any_line_is_marked():
     assert Reading(Place(), 0, has_opening=True).feed(reply([(stamp(5), b"late\n")], Place())) == CUT + b"late\n"
     assert Reading(Place(stamp(1), 0), 4, has_opening=True).finish() == CUT
+
+
+def test_text_without_a_time_is_neither_output_nor_a_place():
+    place, again = Place(stamp(5), 100), reply([(stamp(5), b"done\n"), (stamp(6), b"more\n")], Place())
+    reading = Reading(place, 105, has_opening=True)
+    assert reading.feed(b"\xbf it/s tail of a bar\n" + again) == b"more\n"
+    assert (reading.place.stamp, reading.has_failed) == (stamp(6), False)
+    assert reading.feed(b"failed to create fsnotify watcher: too many open files") == b""
+    assert (reading.place.stamp, reading.has_failed) == (stamp(6), True)

@@ -49,6 +49,16 @@ def way_into(spec: BackendSpec, region: str) -> Way:
             raise BadKubeconfig(f"the kubeconfig has no context `{region}`. It has {', '.join(contexts) or 'none'}")
         loader: Any = KubeConfigLoader(kubeconfig, contexts[region], config_base_path=None)
         loader.load_and_set(configuration)
+        user = next(
+            (
+                each
+                for each in kubeconfig.get("users") or ()
+                if each["name"] == loader.current_context["context"].get("user")
+            ),
+            None,
+        )
+        if user and "exec" in user["user"] and not (configuration.api_key or configuration.cert_file):
+            raise BadKubeconfig(f"the `exec` plugin of the context `{region}` has failed, or is not on the server")
         own = loader.current_context["context"].get("namespace")
         return Way(configuration, spec.kubernetes.namespace or own or "default")
     except (config.ConfigException, OSError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from moorage.wire.job_paths import KIT, LENT
@@ -22,8 +22,10 @@ START = f"{KIT}/start"
 STOP = f"{KIT}/stop"
 
 MAX_WORDS = 400
+PATIENCE = timedelta(minutes=1)
 
 _LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+_LASTING = re.compile(r"not found|unauthorized|denied|forbidden|invalid|no match for platform|non-root", re.IGNORECASE)
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _CANNOT_CREATE = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _DISRUPTIONS = {
@@ -73,8 +75,24 @@ def has_ended(pod: Pod) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-def obstacle_of(pod: Pod, container: str) -> str:
-    """Why the node cannot start the container."""
+def is_stranded(pod: Pod, now: datetime) -> bool:
+    """A node that is lost never says that its pods have ended."""
+    deadline = pod["metadata"].get("deletionTimestamp")
+    return bool(deadline) and now > time_of(deadline) + PATIENCE
+
+
+def obstacle_of(pod: Pod, container: str, now: datetime) -> str:
+    """Why the node cannot start the container. The kubelet gets some time to overcome what may pass."""
+    since = (
+        pod["status"].get("startTime")
+        if container == GATE
+        else state_of(pod, GATE).get("terminated", {}).get("finishedAt")
+    )
+    trouble = _trouble_of(pod, container)
+    return trouble if _LASTING.search(trouble) or (since and now > time_of(since) + PATIENCE) else ""
+
+
+def _trouble_of(pod: Pod, container: str) -> str:
     waiting = state_of(pod, container).get("waiting", {})
     if waiting.get("reason") in _CANNOT_CREATE:
         return f"cannot make the container: {brief(waiting.get('message', ''))}"

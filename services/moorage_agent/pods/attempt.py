@@ -192,6 +192,8 @@ class PodAttempt:
             async for news in self._around.watch.versions(self._around.pod_name):
                 if news is None or endings.is_over(pod := news, _now()):
                     break
+                if self._lookout:
+                    self._lookout.heed(is_up=pods.condition_of(pod, "Ready").get("status") == "True")
         finally:
             for task in tasks:
                 if not task.cancel() and (error := task.exception()):

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from moorage.units import capitalized
 from moorage.wire import pods
 from moorage.wire.pods import JOB, Pod
 from moorage_agent.pods.kit import CANNOT_START
 from moorage_agent.supervision.job import Exit, Verdict, verdict_of
-
-# A node that is lost never says that its pods have ended.
-LOST_AFTER = timedelta(minutes=1)
 
 TAKEN = "interrupted_by_no_capacity"
 DELETED = Verdict(TAKEN, "Its pod was deleted outside Moorage")
@@ -36,9 +33,7 @@ def exit_of(pod: Pod) -> Exit | None:
 
 def is_over(pod: Pod, now: datetime) -> bool:
     """Whether its job has ended, or will never start."""
-    deadline = pod["metadata"].get("deletionTimestamp")
-    is_lost = deadline and now > pods.time_of(deadline) + LOST_AFTER
-    return bool(exit_of(pod) or pods.has_ended(pod) or pods.obstacle_of(pod, JOB) or is_lost)
+    return bool(exit_of(pod) or pods.has_ended(pod) or pods.obstacle_of(pod, JOB, now) or pods.is_stranded(pod, now))
 
 
 def verdict_on(pod: Pod, max_duration: float, stopped_by: bytes | None, *, timed_out: bool) -> Verdict:
@@ -46,12 +41,13 @@ def verdict_on(pod: Pod, max_duration: float, stopped_by: bytes | None, *, timed
     end, outcome = pods.state_of(pod, JOB).get("terminated", {}), exit_of(pod)
     timed_out |= pod["status"].get("reason") == "DeadlineExceeded"
     if stopped_by is None and not timed_out:
-        if outcome is None or outcome.code or pod["metadata"].get("deletionTimestamp"):
-            if disruption := pods.disruption_of(pod):
-                return Verdict(TAKEN, f"Its pod was ended: {disruption}")
-            if obstacle := pods.obstacle_of(pod, JOB):
-                return Verdict("creating_container_error", capitalized(obstacle))
-        if outcome is None or (pod["metadata"].get("deletionTimestamp") and outcome.code):
+        if disruption := pods.disruption_of(pod):  # a job that saves its state may well exit with 0
+            return Verdict(TAKEN, f"Its pod was ended: {disruption}")
+        if obstacle := pods.obstacle_of(pod, JOB, datetime.now(timezone.utc)):
+            return Verdict("creating_container_error", capitalized(obstacle))
+        if end.get("reason") in ("Unknown", "ContainerStatusUnknown"):
+            return Verdict(TAKEN, "Its node has lost track of it, as after a restart")
+        if outcome is None or pod["metadata"].get("deletionTimestamp"):
             return DELETED
         if end.get("reason") in ("StartError", "ContainerCannotRun"):
             return Verdict(

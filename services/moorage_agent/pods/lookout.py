@@ -33,7 +33,17 @@ class PodLookout:
         self._entrance = entrance
         self._probing = probing
         self._report = report
-        self.health = probing.known
+        self._own = probing.known
+        self._is_up = True
+
+    @property
+    def health(self) -> Health:
+        return self._own if self._is_up else Health(message="Its node does not answer the cluster")
+
+    def heed(self, *, is_up: bool) -> None:
+        if is_up != self._is_up:
+            self._is_up = is_up
+            self._report()
 
     async def run(self) -> None:
         """While the cluster does not answer, the replica is taken to be as it was."""
@@ -55,7 +65,7 @@ class PodLookout:
 
     async def _watch(self, port: int) -> None:
         """Returns when the port has closed."""
-        was_ready, connect = self.health.ready and self.health.port == port, self._entrance.connect
+        was_ready, connect = self._own.ready and self._own.port == port, self._entrance.connect
         probers = [
             Prober(probe, number, passes=was_ready, connect=connect)
             for number, probe in enumerate(self._probing.probes, 1)
@@ -77,6 +87,6 @@ class PodLookout:
             await asyncio.gather(probing, return_exceptions=True)
 
     def _publish(self, health: Health) -> None:
-        if health != self.health:
-            self.health = health
+        if health != self._own:
+            self._own = health
             self._report()

@@ -31,7 +31,7 @@ class Output:
         self._place = Place()
         with suppress(OSError, ValueError):
             self._place = Place(*json.loads(self._place_file.read_bytes()))
-        self._is_whole = False
+        self._is_whole = self._has_failed = False
         self.spool = SpoolWriter(folder, quota)
 
     async def copy(self, ended: asyncio.Event, bell: int) -> None:
@@ -56,7 +56,7 @@ class Output:
 
     async def _read(self, bell: int, *, is_last: bool) -> None:
         reading = Reading(self._place, spooled_size(self._folder) + self.spool.dropped, has_opening=self._has_opening)
-        query = {"container": JOB, "timestamps": "true", "follow": str(not is_last).lower()}
+        query = {"container": JOB, "timestamps": "true", "follow": str(not is_last and not self._has_failed).lower()}
         query |= {"sinceTime": self._place.second} if self._place.stamp else {}
         async with self._cluster.stream(self._path, list(query.items())) as stream:
             self._is_whole = False
@@ -64,6 +64,9 @@ class Output:
                 self.spool.write(reading.feed(data))
                 self._keep(reading.place)
                 ring(bell)
+        self._has_failed = reading.has_failed  # a node that has run out of watches can still be polled
+        if reading.has_failed:
+            raise ClusterError("the node cannot read the log")
         self._is_whole = True
         if is_last:
             self.spool.write(reading.finish())

@@ -8,6 +8,10 @@ from typing import NamedTuple
 OPENING = b"moorage: the job starts\n"
 """The start script prints it, so that a log whose start has been rotated away can be told from a whole one."""
 CUT = b"\n[moorage: the cluster has rotated or removed this log, so lines may be missing here]\n"
+LONGEST_STAMP = 40
+SECOND = len("2026-01-01T00:00:00")
+
+_STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}(Z|[+-]\d\d:\d\d)")
 
 
 class Place(NamedTuple):
@@ -31,6 +35,8 @@ class Reading:
         self._stamp = place.stamp.encode()
         self._is_seeking = bool(place.stamp) or has_opening
         self._is_first = True
+        self._is_stray = False
+        """The line has no time: it is the rest of a long one that began before the reading did, or not the job's."""
         self._to_skip = 0
         self._head: bytes | None = b""
         """The start of a line, until its time is whole. None in the rest of it."""
@@ -39,33 +45,40 @@ class Reading:
         pieces: list[bytes] = []
         *whole, rest = data.split(b"\n")
         for part in (*(line + b"\n" for line in whole), rest):
-            text = part
+            text, is_whole = part, part.endswith(b"\n")
             if self._head is not None:
                 self._head += part
                 stamp, space, text = self._head.partition(b" ")
-                if not space or (self._is_seeking and not self._stamp and _may_become_opening(text)):
-                    self._head = b"" if part.endswith(b"\n") else self._head
+                is_short = not space and len(stamp) < LONGEST_STAMP
+                if not is_whole and (is_short or (self._is_seeking and not self._stamp and _may_become_opening(text))):
                     continue
-                pieces.append(self._begin_line(stamp, text))
-            self._head = b"" if part.endswith(b"\n") else None
-            if not self._is_seeking:
+                self._is_stray = not _STAMP.fullmatch(stamp)
+                pieces.append(b"" if self._is_stray else self._begin_line(stamp, text))
+                self._is_first = False
+            self._head = b"" if is_whole else None
+            if not (self._is_seeking or self._is_stray):
                 skipped = min(self._to_skip, len(text))
                 self._to_skip, self._size = self._to_skip - skipped, self._size + len(text) - skipped
                 pieces.append(text[skipped:])
         return b"".join(pieces)
+
+    @property
+    def has_failed(self) -> bool:
+        """A kubelet puts its own errors at the end of the log."""
+        return bool(self._head) or (self._is_stray and self._head is None)
 
     def finish(self) -> bytes:
         """For the last reading of a job that has ended."""
         return CUT if self._is_seeking else b""
 
     def _begin_line(self, stamp: bytes, text: bytes) -> bytes:
-        is_first, self._is_first, note = self._is_first, False, b""
+        note = b""
         if self._is_seeking and not self._stamp and text == OPENING:
             self._is_seeking, self._stamp, self.place = False, stamp, Place(stamp.decode(), -len(OPENING))
             self._to_skip = self._size + len(OPENING)
         elif self._is_seeking and stamp == self._stamp:
             self._is_seeking, self._to_skip = False, max(0, self._size - self.place.offset)
-        elif self._is_seeking and is_first and stamp > self._stamp:
+        elif self._is_seeking and stamp > self._stamp and (self._is_first or stamp[:SECOND] > self._stamp[:SECOND]):
             self._is_seeking, self._size, note = False, self._size + len(CUT), CUT
         # Two streams may write their lines a little out of order.
         if not self._is_seeking and stamp > self._stamp:

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 60
 LONGEST_PAUSE = 5
-EXPIRED = 410
+UNAUTHORIZED, EXPIRED = 401, 410
+TRIES_WHEN_REFUSED = 8
 # Some waits end with time and not with a change.
 LOOK_EVERY = 5
 
@@ -31,6 +32,7 @@ class PodWatch:
         self.is_current = False
 
     async def run(self) -> None:
+        """Returns if the credentials are refused, so that the next agent reads them anew."""
         backoff = Backoff(LONGEST_PAUSE)
         while True:
             try:
@@ -45,6 +47,8 @@ class PodWatch:
             except (ClusterError, asyncio.TimeoutError, ValueError) as error:
                 if not backoff.failures and getattr(error, "status", 0) != EXPIRED:
                     log.warning("cannot watch the pods, and will try again: %s", error)
+                if getattr(error, "status", 0) == UNAUTHORIZED and backoff.failures >= TRIES_WHEN_REFUSED:
+                    return
                 self.is_current = False
                 await asyncio.sleep(backoff.next_delay())
 

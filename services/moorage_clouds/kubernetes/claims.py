@@ -58,11 +58,11 @@ class Claims:
         self._label(region, machine_id, disk_id, ATTACHED)
 
     def detach(self, region: str, disk_id: str, machine_id: str, *, force: bool) -> None:
-        """Without force, it stays while the pod's job may still write to it."""
+        """It stays while the pod's job may still write to it. Force could take the label away, but not the disk."""
         pod = self._api_of(region).get("pods", machine_id)
         if pod and _turn_label(disk_id) in self._marking.own(pod)["metadata"]["labels"]:
             may_write = pods.is_past_gate(pod) and not pods.has_ended(pod)
-            self._label(region, machine_id, disk_id, LEAVING if may_write and not force else None)
+            self._label(region, machine_id, disk_id, LEAVING if may_write else None)
 
     def delete(self, region: str, disk_id: str) -> None:
         api = self._api_of(region)

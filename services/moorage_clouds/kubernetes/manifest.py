@@ -19,6 +19,8 @@ HELPER_IMAGE = "busybox:1.37.0-musl"
 NOBODY = 65534
 LARGEST_ID = (1 << 31) - 1
 
+# A fresh disk is root's alone.
+_WRITABLE = {"fsGroup": NOBODY, "fsGroupChangePolicy": "OnRootMismatch"}
 _WAIT = (
     f"trap 'exit 143' TERM; mkdir -p {LENT} && cp /proc/self/exe {BUSYBOX} && {BUSYBOX} --install -s {LENT} || exit; "
     f"until [ -e {OPEN} ]; do sleep 0.1; done"
@@ -60,7 +62,9 @@ def pod_spec(name: str, wish: Wish, settings: KubernetesSettings, selectors: Seq
         "terminationGracePeriodSeconds": max(1, workload.stop_grace),
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "imagePullSecrets": [{"name": pods.pull_secret(name)}],
+        # A pod that names one does not get those of its service account.
+        "imagePullSecrets": [{"name": pods.pull_secret(name)}] * workload.has_registry_auth,
+        "securityContext": _WRITABLE if workload.disks and not any(each.adopted for each in workload.disks) else {},
         "tolerations": tolerations,
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
     }

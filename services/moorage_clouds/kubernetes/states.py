@@ -14,7 +14,8 @@ def machine_of(pod: Pod, now: datetime, schedule_timeout: timedelta) -> Machine:
     address, disruption = status.get("podIP", ""), pods.disruption_of(pod)
     cause = Cause.INTERRUPTED if disruption else Cause.OTHER
     if pod["metadata"].get("deletionTimestamp"):
-        return Machine(name, State.ENDING, address, address, cause, disruption)
+        reason = "its node has not confirmed the pod's end" if pods.is_stranded(pod, now) else disruption
+        return Machine(name, State.ENDING, address, address, cause, reason)
     if pods.is_past_gate(pod):
         return Machine(name, State.RUNNING, address or name, address or name)  # an ended pod may lose its address
     if disruption:
@@ -23,7 +24,7 @@ def machine_of(pod: Pod, now: datetime, schedule_timeout: timedelta) -> Machine:
         return Machine(name, State.STOPPED, reason="its first container failed. Is `helper_image` a static BusyBox?")
     if pods.has_ended(pod):
         return Machine(name, State.STOPPED, reason=f"its node refused it: {pods.brief(status.get('message', ''))}")
-    if obstacle := pods.obstacle_of(pod, GATE):
+    if obstacle := pods.obstacle_of(pod, GATE, now):
         return Machine(name, State.STOPPED, reason=f"its node {obstacle}. See `helper_image`")
     if "running" in gate and address:
         return Machine(name, State.RUNNING, address, address)

@@ -28,7 +28,7 @@ class Standing:
     owes: bool
     """It may hold a job, or a result that was never acknowledged."""
     silent_too_long: bool
-    """While its provider said that it ran."""
+    """While its provider said that it ran, or was being repaired."""
 
 
 def next_step(standing: Standing, found: Machine | None) -> Step:
@@ -39,7 +39,7 @@ def next_step(standing: Standing, found: Machine | None) -> Step:
     if standing.is_doomed:
         return Step.WAIT if found.state == State.ENDING else Step.TERMINATE
     if found.state == State.STARTING:
-        return Step.WAIT
+        return Step.GIVE_UP if standing.silent_too_long else Step.WAIT
     if found.state == State.RUNNING:
         return Step.GIVE_UP if standing.silent_too_long else Step.WAIT if found.address else Step.EQUIP
     if found.state == State.ENDING or found.cause == Cause.INTERRUPTED or standing.is_booting or not standing.owes:

@@ -28,6 +28,7 @@ from moorage_instances.tables import ORDERS, Fleet, Machine, Order, Phase
 
 # How long an order waits for an answer that it cannot go on without.
 PATIENCE = timedelta(minutes=10)
+SILENCE_PATIENCE = timedelta(minutes=1)
 
 
 class _Situation(NamedTuple):
@@ -37,6 +38,8 @@ class _Situation(NamedTuple):
     is_trying: bool
     unsettled: str
     """The name of a machine that may or may not exist, and that the next try depends on."""
+    crowd: str = ""
+    """A cluster that had no room for it, and in which no job has ended since."""
 
 
 class Filler:
@@ -51,11 +54,15 @@ class Filler:
         await Crew(self._chassis, "orders", _open_orders, self._fill).run(topics.ORDERS)
 
     async def _fill(self, order_id: str) -> datetime | None:
-        order, fleet, anchor, is_trying, unsettled = await self._chassis.db.read(partial(_read, order_id=order_id))
+        order, fleet, anchor, is_trying, unsettled, crowd = await self._chassis.db.read(
+            partial(_read, order_id=order_id)
+        )
         if ORDERS.is_final(order.status):
             return None
         try:
-            if fleet is None:
+            if fleet is None and crowd:
+                await self._change(order, partial(orders.wait, message=f"{crowd} is full until another job there ends"))
+            elif fleet is None:
                 choices = await self._quoter.choices(order.spec, 1, order.trail.spent_fleets)
                 await self._change(order, partial(_choose_fleet, choices=choices))
             elif fleet.status != FleetStatus.active:
@@ -70,7 +77,12 @@ class Filler:
                 await self._change(order, partial(self._try, found=found, anchor=anchor))
         except (Unsure, grpc.RpcError) as error:
             why = str(error) if isinstance(error, Unsure) else "the offers service does not answer"
-            await self._change(order, partial(_put_up_with, why=why))
+            await self._change(
+                order,
+                partial(
+                    _put_up_with, why=why, patience=SILENCE_PATIENCE if isinstance(error, quotes.Silence) else PATIENCE
+                ),
+            )
             return self._chassis.world.now() + self._policy.clouds.poll_interval
         return None
 
@@ -89,7 +101,7 @@ class Filler:
             store.touch(tx, order)
         elif isinstance(found, str):
             orders.edit(order).last_failure = found or order.trail.last_failure
-            if order.trail.crowded_out and room.busy_clusters(tx.session, order.project):
+            if order.trail.crowded_by:
                 orders.start_over(tx, order)
             elif now.fleet and now.fleet.grows and not order.for_fleet:
                 orders.leave_fleet(tx, order)
@@ -141,7 +153,8 @@ def _open_orders(session: Session) -> dict[str, int]:
 def _read(session: Session, order_id: str) -> _Situation:
     order = session.get_one(Order, order_id)
     if order.fleet_id is None:
-        return _Situation(order, None, None, False, "")
+        busy, rivals = room.busy_in_clusters(session, order.project), order.trail.crowded_by
+        return _Situation(order, None, None, False, "", busy[rivals[0]] if rivals and {*rivals} <= busy.keys() else "")
     fleet, own = session.get_one(Fleet, order.fleet_id), orders.rented_for(session, order)
     anchor = quotes.anchor_of(session, fleet)
     decisive = store.members_of(session, fleet) if fleet.spec.cluster and not anchor else own
@@ -181,12 +194,13 @@ def _full_cluster(session: Session, order: Order, choices: Choices) -> str:
     best = choices.possible[0].offers.offers[0] if choices.possible else None
     if not (best and is_for_one_job(best) and best.availability != Availability.available):
         return ""
-    is_busy = (best.backend, best.region) in room.busy_clusters(session, order.project)
-    return f"{best.backend} {best.region}" * is_busy
+    return (
+        cluster if (cluster := room.cluster_of(best)) in room.busy_in_clusters(session, order.project).values() else ""
+    )
 
 
-def _put_up_with(tx: Transaction, order: Order, why: str) -> None:
-    if order.status != OrderStatus.waiting and tx.now - order.moved_at > PATIENCE:
+def _put_up_with(tx: Transaction, order: Order, why: str, patience: timedelta) -> None:
+    if order.status != OrderStatus.waiting and tx.now - order.moved_at > patience:
         orders.fail(tx, order, why)
     elif order.status == OrderStatus.renting and order.message != f"Waiting: {why}":
         order.message = f"Waiting: {why}"

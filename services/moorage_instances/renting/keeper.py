@@ -33,6 +33,7 @@ T = TypeVar("T")
 LONGEST_PAUSE = 30
 # A pod comes and goes in seconds.
 QUICK_POLL = timedelta(seconds=0.5)
+QUICK_FOR = timedelta(seconds=20)
 # A machine that cannot reach the server from where it is now would otherwise bill without a break.
 REST_AFTER_FUTILE_WAKE = 4 * 3600
 # A machine on its way out may take this long to hand over its jobs' output.
@@ -79,7 +80,7 @@ class Keeper:
         self._backoffs.pop(instance_id, None)
         if machine.problem:
             await self._write(instance, records.problem, "")
-        is_quick = machine.is_bespoke and (instance.seen_at is None or instance.removal_at)
+        is_quick = machine.is_bespoke and world.now() < (instance.removal_at or instance.created_at) + QUICK_FOR
         return world.now() + (min(pause, QUICK_POLL) if is_quick else pause)
 
     async def _ask(self, instance: Instance) -> None:
@@ -122,7 +123,8 @@ class Keeper:
         found = await self._call(instance, lambda machines: machines.find(region, instance.id, machine_id))
         # The loop's clock stands still while this machine sleeps, and a failed call starts the count again.
         clock, silence = asyncio.get_running_loop().time(), 0.0
-        if found and found.state == State.RUNNING and instance.contact == Contact.unreachable:
+        is_repaired = found and found.state == State.STARTING and instance.seen_at and not machine.woken
+        if found and (found.state == State.RUNNING or is_repaired) and instance.contact == Contact.unreachable:
             silence = clock - self._silent_since.setdefault(instance.id, silent_since or clock)
         if machine.woken and silence > self._policy.provisioning_limit(machine.rental.offer).total_seconds():
             self._resting_until[instance.id] = clock + REST_AFTER_FUTILE_WAKE

@@ -41,7 +41,7 @@ def place(tx: Transaction, spec: OrderSpec, fleet: Fleet | None = None) -> None:
 def begin(tx: Transaction, order: Order, fleet: Fleet, instance_ids: Sequence[str]) -> None:
     """`instance_ids` has a spare for each rank, or is empty there."""
     edit(order).instance_ids[:] = instance_ids
-    order.trail.crowded_out = False
+    del order.trail.crowded_by[:]
     order.fleet_id, order.to_rent = fleet.id, list(instance_ids).count("")
     for spare in store.instances_by_id(tx.session, filter(None, instance_ids)).values():
         spare.order_id = order.id

@@ -19,12 +19,16 @@ from moorage.wire.renting import Clash, overlap
 from moorage_chassis.service import Chassis
 from moorage_clouds.access import Clouds
 from moorage_clouds.contract import Cloud, Reservation
-from moorage_clouds.errors import CloudError, Refused
+from moorage_clouds.errors import CloudError, Refused, Unsure
 from moorage_instances import store
 from moorage_instances.renting import room, terms
 from moorage_instances.tables import Fleet, Phase
 
 SEARCH_TIMEOUT = 50
+
+
+class Silence(Unsure):
+    """There is no offer, and a cluster that may have one did not answer."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,8 @@ class Quoter:
         reply: ListOffersResponse = await self._offers.FindOffers(
             FindOffersRequest(search=request, to_rent=True), timeout=SEARCH_TIMEOUT
         )
+        if not reply.offers and (silent := next((each for each in reply.sources if each.silent), None)):
+            raise Silence(silent.problem)
         return reply
 
     async def _consider(

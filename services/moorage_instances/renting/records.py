@@ -9,7 +9,7 @@ from moorage_clouds import contract
 from moorage_clouds.contract import Cause, State
 from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut
 from moorage_instances import metering, removal, store, topics
-from moorage_instances.renting import orders
+from moorage_instances.renting import orders, room
 from moorage_instances.renting.scouting import describe, key_of, region_key
 from moorage_instances.tables import Instance, Order, Phase
 
@@ -42,6 +42,9 @@ def seen(tx: Transaction, instance: Instance, found: contract.Machine, shutdown_
             )
     if found.state == State.STARTING and found.reason:
         orders.note_phase(tx, instance, capitalized(found.reason))
+    if found.state == State.ENDING and found.reason and instance.problem != found.reason:
+        instance.problem = found.reason
+        store.publish(tx, instance)
     machine.suspect = False
 
 
@@ -60,7 +63,9 @@ def refused(tx: Transaction, instance: Instance, error: CloudError, *, is_settle
     offer = rental.offer
     closed = [region_key(offer)] if isinstance(error, Denied) else [key_of(offer)] * isinstance(error, NoQuota)
     if instance.rented.is_bespoke and isinstance(error, SoldOut | NoQuota) and instance.order_id:
-        orders.edit(tx.session.get_one(Order, instance.order_id)).crowded_out = True
+        busy = room.busy_in_clusters(tx.session, instance.project)
+        rivals = (key for key, cluster in busy.items() if cluster == room.cluster_of(offer))
+        orders.edit(tx.session.get_one(Order, instance.order_id)).crowded_by.extend(rivals)
     orders.fail_try(tx, instance, f"cannot have {describe(offer, rental.zone)}: {error}", closed)
     if is_settled:
         gone(tx, instance)
@@ -85,7 +90,7 @@ def lost(tx: Transaction, instance: Instance, found: contract.Machine | None) ->
         refused(tx, instance, late_failure(found), is_settled=False)
     if found and found.cause == Cause.INTERRUPTED:
         machine.interrupted, why = True, "Its provider took it back"
-    elif found and found.state == State.RUNNING:
+    elif found and found.state in (State.RUNNING, State.STARTING):
         why = "It was silent for too long"
     elif found and found.state in (State.STOPPING, State.STOPPED):
         why = "It had shut down, and held nothing"

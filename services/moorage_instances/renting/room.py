@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.renting_pb2 import OrderSpec
 from moorage.api.instances.v1.states_pb2 import InstanceStatus, OrderStatus
+from moorage.api.offers.v1.offers_pb2 import Offer
 from moorage.wire.fleet_rules import most_of
 from moorage_instances import store
 from moorage_instances.renting import terms
@@ -71,10 +72,18 @@ def seats_for(session: Session, fleet: Fleet, order: OrderSpec) -> Sequence[str]
     return seats if seats.count("") <= room_in(fleet, census) else None
 
 
-def busy_clusters(session: Session, project: str) -> set[tuple[str, str]]:
-    """The backends and regions in which a job's end will leave room for another's machine."""
+def busy_in_clusters(session: Session, project: str) -> dict[str, str]:
+    """The machines whose job's end will leave room for another's, each with its backend and region."""
     busy = store.LIVE.join(Machine).where(Instance.project == project, Instance.holdings.any())
-    return {(each.backend, each.rented.region) for each in session.scalars(busy).unique() if each.rented.is_bespoke}
+    return {
+        each.id: cluster_of(each.rented.rental.offer)
+        for each in session.scalars(busy).unique()
+        if each.rented.is_bespoke
+    }
+
+
+def cluster_of(offer: Offer) -> str:
+    return f"{offer.backend} {offer.region}"
 
 
 def can_ever_serve(session: Session, fleet: Fleet, order: OrderSpec) -> bool:

@@ -5,7 +5,6 @@ import hashlib
 import logging
 import sys
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -30,6 +29,7 @@ log = logging.getLogger(__name__)
 
 # An agent takes seconds to start, and may still be handing over the output of a pod that is gone.
 LINGER = timedelta(minutes=10)
+FAREWELL_PATIENCE = 2
 CHECK_EVERY = timedelta(seconds=5)
 
 
@@ -101,11 +101,14 @@ class Stewards:
             agent.told = berths
 
     async def _dismiss(self, place: Place) -> None:
-        """It keeps its records in the pods, so it can be killed at any moment."""
+        """It keeps its records in the pods, but only one that ends by itself removes its copies of keys."""
         process = self._agents.pop(place).process
-        with suppress(ProcessLookupError):
+        assert process.stdin is not None
+        process.stdin.close()
+        try:
+            await asyncio.wait_for(process.wait(), FAREWELL_PATIENCE)
+        except TimeoutError:
             process.kill()
-        await process.wait()
 
 
 async def _spawn(place: Place) -> asyncio.subprocess.Process:
