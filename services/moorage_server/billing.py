@@ -25,11 +25,13 @@ def still_billing(layout: Layout, settings: Settings) -> list[str]:
     shutdown_after = format_duration(timedelta(seconds=settings.shutdown_after))
     try:
         with _client(layout) as client:
-            hosts = [host for host in client.fleets.hosts() if host.HasField("rental")]
+            rented = [host for host in client.fleets.hosts() if host.HasField("rental")]
             disks = [volume for volume in client.volumes if volume.size and volume.disk_id]
     except (MoorageError, OSError):
         return ["The server did not say whether anything that it rented is still billing."]
-    lines = []
+    hosts = [host for host in rented if not host.rental.HasField("workload")]
+    pods = sum(bool(host.allocations) for host in rented if host.rental.HasField("workload"))
+    lines = [f"Still running: {count_of(pods, 'pod')}."] * bool(pods)
     if hosts:
         total = dollars(sum(host.rental.offer.price for host in hosts))
         lines.append(f"Still billing: {count_of(len(hosts), 'rented machine')}, at {total} an hour.")

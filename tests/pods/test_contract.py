@@ -4,7 +4,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import pytest
+
 from moorage_clouds.contract import State
+from moorage_clouds.errors import Denied
 from tests.clouds.common_contract import CommonContract
 from tests.clouds.harness import Renter
 from tests.support.docker_engine import REGISTRY
@@ -18,6 +21,11 @@ class TestKubernetes(CommonContract):
         reason = renter.await_state(launch, State.STOPPED).reason
         assert reason.startswith(f"its node cannot pull `{REGISTRY}/none:1`: ")
         assert reason.endswith(". See `helper_image`")
+
+    def test_a_namespace_that_the_account_cannot_use_is_refused(self, harness):
+        harness.spec.kubernetes.namespace = "default"
+        with pytest.raises(Denied, match='in the namespace "default"'):
+            Renter(harness).cloud.account()
 
     def test_any_tag_is_kept(self, harness, renter):
         renter.machines.create(replace(renter.plan(), tags={"team": "ml", "owner": "ada@lab / 2", "_odd": "x"}))

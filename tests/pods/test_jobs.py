@@ -135,13 +135,18 @@ def test_a_user_reaches_into_a_pod_and_stops_it_with_time_to_save(moorage):
     assert 20e6 < until(burning, "a sample")[-1].memory_usage_bytes < 300 << 20
     moorage.cli("stop", run.name, "-y")
     assert (moorage.wait(run).status, moorage.output(run)) == (RunStatus.terminated, "up\nsaved\n")
+    assert "its pod's files with it" in moorage.cli("cp", f"{run.name}:out", "late", code=1).err
 
 
-def test_a_service_is_probed_and_answers(moorage):
-    served = Served(moorage, port=8000, resources=SMALL, probes=[{"type": "http", "url": "/", "interval": "1s"}])
+def test_a_service_is_probed_and_answers_and_is_replaced_on_a_full_cluster(moorage):
+    served = Served(
+        moorage, port=8000, resources=SMALL | {"cpu": 2}, probes=[{"type": "http", "url": "/", "interval": "1s"}]
+    )
     served.apply().ready()
     assert moorage.items()[0]["spec"]["containers"][0]["image"] == PYTHON_IMAGE
     assert [served.ask().status for _ in range(3)] == [200] * 3
+    served.apply(env={"VERSION": "2"}, max_unavailable=1).ready()
+    assert (served.phases, served.ask().status) == ({1: "serving"}, 200)
 
 
 def test_running_out_of_memory_or_of_time_is_named(moorage):

@@ -57,3 +57,10 @@ def test_text_without_a_time_is_neither_output_nor_a_place():
     assert (reading.place.stamp, reading.has_failed) == (stamp(6), False)
     assert reading.feed(b"failed to create fsnotify watcher: too many open files") == b""
     assert (reading.place.stamp, reading.has_failed) == (stamp(6), True)
+
+
+def test_a_jump_in_time_is_marked_only_after_a_flood_that_fills_a_file():
+    for lines, note in ((30_000, CUT), (3_000, b"")):
+        reading = Reading(Place(), 0, has_opening=False)
+        reading.feed(reply([(stamp(0), b"x" * 99 + b"\n")] * lines, Place()))
+        assert reading.feed(reply([(stamp(12), b"later\n")], Place())) == note + b"later\n"

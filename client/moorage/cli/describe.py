@@ -154,7 +154,10 @@ def venue(terms: Venue) -> str:
 
 
 def bounds(limits: Any, unit: str = "") -> str:
-    least, most = (f"{getattr(limits, end):g}{unit}" if limits.HasField(end) else "" for end in ("min", "max"))
+    def shown(value: float) -> str:
+        return f"{value * 1024:g}MB" if unit == "GB" and 0 < value < 1 else f"{value:g}{unit}"
+
+    least, most = (shown(getattr(limits, end)) if limits.HasField(end) else "" for end in ("min", "max"))
     return least if least == most else f"{least}..{most}"
 
 

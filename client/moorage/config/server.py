@@ -166,7 +166,7 @@ class Backend(Model):
     """kubernetes: the SSH endpoint."""
     namespace: Name | None = None
     """kubernetes: the namespace. The default is the context's."""
-    tolerations: list[dict[Literal["key", "value", "effect"], Name]] = []
+    tolerations: list[dict[Literal["key", "operator", "value", "effect"], Name]] = []
     """kubernetes: the taints that pods put up with."""
     helper_image: Name | None = None
     """kubernetes: an image with a static BusyBox. The default is `busybox:1.37.0-musl`."""

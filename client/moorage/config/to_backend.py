@@ -100,6 +100,9 @@ def _cluster_problems(backend: Backend) -> Iterator[tuple[KeyPath, str]]:
         yield ("kubeconfig",), "or else `creds: {type: default}` is required, and not both"
     if backend.contexts and backend.regions:
         yield ("regions",), "means the same as `contexts`. Remove it"
+    for index, toleration in enumerate(backend.tolerations):
+        if toleration.get("operator") not in (None, "Equal" if "value" in toleration else "Exists"):
+            yield ("tolerations", index, "operator"), "must be `Equal` with a `value`, and `Exists` without"
     for index, context in enumerate(backend.contexts):
         if isinstance(context, dict) and context.get("proxy_jump"):
             yield ("contexts", index, "proxy_jump"), f"is refused: {NO_JUMP}. Remove it"
@@ -109,6 +112,8 @@ def _cluster_problems(backend: Backend) -> Iterator[tuple[KeyPath, str]]:
 
 def _kubernetes_settings(backend: Backend) -> KubernetesSettings:
     same = backend.model_dump(include={"namespace", "tolerations", "helper_image"})
+    for toleration in same["tolerations"]:
+        toleration.pop("operator", None)  # its `value` says the same
     return KubernetesSettings(**same, schedule_timeout=seconds(backend.schedule_timeout))
 
 

@@ -27,11 +27,15 @@ INBOX = f"{KIT}/inbox"
 CANNOT_START = "cannot start: "
 """Begins the container's last words if the start script gave up."""
 
-UNPACK = f"tar -xof - -C {KIT} && mkdir -p {INBOX} {default_image.VENV} && chmod 777 {INBOX} {default_image.VENV}"
+# containerd 1.6.20 drops what is still in a container's pipe when that exits.
+_DRAIN = f"{LENT}/sleep 0.5"
+_WRITABLE = f"{INBOX} {default_image.VENV} {KIT}/home"
+UNPACK = f"tar -xof - -C {KIT} && mkdir -p {_WRITABLE} && chmod 777 {_WRITABLE}"
 
 # The job's own PATH is put back before its commands start.
 _PROLOGUE = f"""\
 exec 2>&1; printf %s {shlex.quote(OPENING.decode())}; own_path=$PATH; PATH={LENT}
+[ "${{HOME:-/}}" != / ] || [ -w / ] || export HOME={KIT}/home
 fail() {{ printf '{CANNOT_START}%s' "$1" >/dev/termination-log; exit 1; }}
 try() {{ words=$1; shift; said=$("$@" 2>&1) || fail "$words: $said"; }}
 has_files() {{ [ -f "$1" ] || [ -n "$(ls -A "$1" 2>/dev/null)" ]; }}
@@ -39,7 +43,7 @@ put_folder() {{ mkdir -p "$2" && tar -xof "$1" -C "$2" && rm "$1"; }}
 put_file() {{ mkdir -p "$(dirname "$2")" && rm -f "$2" && tar -xOf "$1" >"$2" && chmod "$3" "$2" && rm "$1"; }}
 """
 _EPILOGUE = f"""\
-export -p | grep -E '^export (DSTACK|MOORAGE)_(WORKING|REPO|VENV)_DIR=' >{SESSION}
+export -p | grep -E '^export (HOME|(DSTACK|MOORAGE)_(WORKING|REPO|VENV)_DIR)=' >{SESSION}
 echo 'cd "$DSTACK_WORKING_DIR"' >>{SESSION}; pwd >{KIT}/folder
 PATH=$own_path
 """
@@ -92,7 +96,7 @@ def _start(launch: Launch, deliveries: list[str]) -> Iterator[str]:
     yield _EPILOGUE
     if has_python(spec):
         yield f"echo {shlex.quote(default_image.ACTIVATE)} >>{SESSION}"
-    yield f"exec {shlex.join(argv_of(spec))}\n"
+    yield f"exec {shlex.join(argv_of(spec, _DRAIN))}\n"
 
 
 def _delivery(source: str, delivery: Delivery, file_mode: int | None) -> str:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 OPENING = b"moorage: the job starts\n"
 """The start script prints it, so that a log whose start has been rotated away can be told from a whole one."""
 CUT = b"\n[moorage: the cluster has rotated or removed this log, so lines may be missing here]\n"
 LONGEST_STAMP = 40
+FLOOD = 100_000
+SMALLEST_FILE = 3_000_000
+SHORTEST_SKIP = timedelta(seconds=2)
 SECOND = len("2026-01-01T00:00:00")
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}(Z|[+-]\d\d:\d\d)")
@@ -37,6 +41,8 @@ class Reading:
         self._is_first = True
         self._is_stray = False
         """The line has no time: it is the rest of a long one that began before the reading did, or not the job's."""
+        self._flood = self._in_second = 0
+        """How much the log has grown since it was last slow, and in its latest second."""
         self._to_skip = 0
         self._head: bytes | None = b""
         """The start of a line, until its time is whole. None in the rest of it."""
@@ -71,6 +77,16 @@ class Reading:
         """For the last reading of a job that has ended."""
         return CUT if self._is_seeking else b""
 
+    def _has_skipped(self, stamp: bytes) -> bool:
+        """A kubelet that falls behind goes from a rotated file straight to the newest. A flood then seems to pause."""
+        if stamp[:SECOND] <= self._stamp[:SECOND]:
+            return False
+        was_flooding = self._flood >= SMALLEST_FILE
+        gap = _time_of(stamp) - _time_of(self._stamp or stamp)
+        self._flood *= gap < SHORTEST_SKIP and self._in_second >= FLOOD
+        self._in_second = 0
+        return was_flooding and gap >= SHORTEST_SKIP
+
     def _begin_line(self, stamp: bytes, text: bytes) -> bytes:
         note = b""
         if self._is_seeking and not self._stamp and text == OPENING:
@@ -80,10 +96,17 @@ class Reading:
             self._is_seeking, self._to_skip = False, max(0, self._size - self.place.offset)
         elif self._is_seeking and stamp > self._stamp and (self._is_first or stamp[:SECOND] > self._stamp[:SECOND]):
             self._is_seeking, self._size, note = False, self._size + len(CUT), CUT
+        elif not (self._is_seeking or self._to_skip) and self._has_skipped(stamp):
+            self._size, note = self._size + len(CUT), CUT
+        self._flood, self._in_second = self._flood + len(stamp + text), self._in_second + len(stamp + text)
         # Two streams may write their lines a little out of order.
         if not self._is_seeking and stamp > self._stamp:
             self._stamp, self.place = stamp, Place(stamp.decode(), self._size - self._to_skip)
         return note
+
+
+def _time_of(stamp: bytes) -> datetime:
+    return datetime.fromisoformat(stamp[:SECOND].decode())
 
 
 def _may_become_opening(text: bytes) -> bool:

@@ -158,7 +158,7 @@ def _working_dir(launch: Launch, image: dict[str, Any]) -> str:
     return WORKFLOW if own == "/" and needs_a_place else own
 
 
-def argv_of(spec: RunSpec) -> list[str]:
+def argv_of(spec: RunSpec, last: str = ":") -> list[str]:
     """Empty for the image's own entrypoint and command."""
     if spec.entrypoint or not spec.commands:
         return [*shlex.split(spec.entrypoint), *spec.commands]
@@ -167,7 +167,7 @@ def argv_of(spec: RunSpec) -> list[str]:
         prelude.append(_READ_BASHRC)
     if not spec.image:
         prelude.append(_START_DOCKER if spec.docker else default_image.ACTIVATE)
-    return container_argv(spec, prelude)
+    return container_argv(spec, prelude, last)
 
 
 def _setting(image: dict[str, Any], name: str) -> str:

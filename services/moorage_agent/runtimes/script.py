@@ -18,7 +18,7 @@ _STOP_IF_FAILED = "; { case $? in 0) ;; *) exit $?;; esac; } 2>/dev/null; "
 _OUTSTAY = """\
 trap stopping=1 {signal}; ({script}); code=$?; exec 2>/dev/null
 outstay() {{ n=$1; while [ $n != 0 ] && kill -0 -1; do sleep 0.1 || sleep 1; n=$((n - 1)); done; }}
-outstay {linger}; [ "$stopping" ] || kill -TERM -1; outstay {grace}; exit $code"""
+outstay {linger}; [ "$stopping" ] || kill -TERM -1; outstay {grace}; {last}; exit $code"""
 LINGER_TENTHS = 20
 
 
@@ -26,12 +26,13 @@ def shell_argv(spec: RunSpec) -> list[str]:
     return [shell_of(spec), "-c", _script(spec, ()) if _is_posix(spec) else " && ".join(spec.commands)]
 
 
-def container_argv(spec: RunSpec, prelude: Sequence[str]) -> list[str]:
+def container_argv(spec: RunSpec, prelude: Sequence[str], last: str = ":") -> list[str]:
+    """`last` runs once all of the job's processes have ended."""
     if not _is_posix(spec):
         return shell_argv(spec)
     signal = "TERM" if spec.stop_signal == SIGKILL.name else spec.stop_signal.removeprefix("SIG")
     grace = spec.stop_grace.ToMilliseconds() // 100
-    outer = _OUTSTAY.format(signal=signal, script=_script(spec, prelude), linger=LINGER_TENTHS, grace=grace)
+    outer = _OUTSTAY.format(signal=signal, script=_script(spec, prelude), linger=LINGER_TENTHS, grace=grace, last=last)
     return [shell_of(spec), "-c", f"exec 2>&1; stopping=; {outer}"]  # Docker keeps no order between two streams
 
 

@@ -1,11 +1,12 @@
 """The clusters of one kubeconfig, as one project of one installation sees them."""
 
+from contextlib import suppress
 from functools import cache, partial
 
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
 from moorage.wire import clusters
 from moorage_clouds.contract import ACCOUNT_SEPARATOR, Account, Node, Owner
-from moorage_clouds.errors import CloudError, Denied
+from moorage_clouds.errors import CloudError, Denied, NoQuota
 from moorage_clouds.kubernetes import nodes
 from moorage_clouds.kubernetes.api import Api
 from moorage_clouds.kubernetes.claims import Claims
@@ -30,8 +31,11 @@ class KubernetesCloud:
         failures = []
         for api in apis.values():
             try:
-                for path in ("/api/v1/nodes", "/api/v1/pods", api.path("pods")):
+                for path in ("/api/v1/nodes", "/api/v1/pods"):
                     api.call("GET", path, query={"limit": "1"})
+                # The right to list every pod says nothing of this namespace, not even that it exists.
+                with suppress(NoQuota):
+                    api.call("POST", api.path("secrets"), {"metadata": {"generateName": "trial-"}}, {"dryRun": "All"})
             except CloudError as failure:
                 failures.append(failure)
         if len(failures) == len(apis):

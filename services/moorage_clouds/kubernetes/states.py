@@ -40,4 +40,5 @@ def machine_of(pod: Pod, now: datetime, schedule_timeout: timedelta) -> Machine:
 def _why_unplaced(pod: Pod) -> str:
     """Without the scheduler's further sentences, which are about what it tried next."""
     message = pods.condition_of(pod, "PodScheduled").get("message", "")
-    return pods.brief(message.partition(". ")[0])
+    why = pods.brief(message.partition(". ")[0])
+    return why + ". Check its volumes' `storage_class_name`" * ("PersistentVolumeClaims" in why)

@@ -189,6 +189,8 @@ class Keeper:
     def _is_fresh(self, instance: Instance) -> bool:
         """Asked before the call whose silence it excuses."""
         asked_at = instance.rented.asked_at
+        if instance.rented.is_bespoke and instance.rented.machine_id:  # a cluster lists what it has made at once
+            return False
         return asked_at is not None and self._chassis.world.now() < asked_at + self._policy.clouds.list_lag
 
     def _is_doomed(self, instance: Instance) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ServiceRecord
-from moorage.api.jobs.v1.states_pb2 import AttemptReason, ReplicaPhase, RunReason, RunStatus
+from moorage.api.jobs.v1.states_pb2 import AttemptReason, ReplicaPhase, RunReason, RunStatus, Runtime
 from moorage.units import format_duration
 from moorage.wire.messages import copy_of
 from moorage.wire.replicas import replica_groups, replica_spec, span
@@ -211,7 +211,8 @@ class Keeper:
         shape = self._means.shelf.resolve(waiting[0].attempt.shape)
         del shape.port_holders[:]
         is_stuck = self._is_past(waiting[0].run.submitted_at + ROOM_PATIENCE)
-        return is_stuck and verdicts.can_ever_fit(shape, self._means.hosts)
+        leaves_room = any(each.attempt.placement and each.attempt.placement.runtime == Runtime.pod for each in outdated)
+        return is_stuck and (leaves_room or verdicts.can_ever_fit(shape, self._means.hosts))
 
     def _start(self, group: GroupState, count: int) -> None:
         vault, version = self._means.vault, versions.current(self._tx.session, self._service)

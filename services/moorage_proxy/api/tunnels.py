@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.internal_pb2 import AttemptRecord, GetAttemptRequest
 from moorage.api.jobs.v1.internal_pb2_grpc import JobsInternalServiceStub
+from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage.api.proxy.v1 import agent_pb2 as agent
 from moorage.api.proxy.v1.tunnels_pb2 import Frame, OpenTunnelRequest
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Unavailable, Violation
@@ -27,6 +28,8 @@ class TunnelApi:
         first = await anext(requests, OpenTunnelRequest())
         attempt = (await self._find(first, caller)).attempt
         place, frames, ended = attempt.placement, (request.frame async for request in requests), False
+        if place.runtime == Runtime.pod and attempt.HasField("finish_time"):
+            raise FailedPrecondition("That job has ended, and its pod's files with it.")
         limits = store.DIAL_TIMEOUT.total_seconds(), MAX_TUNNELS_PER_JOB
         try:
             async with self._switchboard.call(

@@ -17,7 +17,7 @@ class PodInstallation(Installation):
     """No sweep runs unless a test asks, so that none hides a leak."""
 
     def __init__(self, folder, cluster):
-        usual = {"local": False, "heartbeat_interval": 1, "sample_interval": 1, "cloud_lag": 1, "sweep_interval": "1d"}
+        usual = {"local": False, "heartbeat_interval": 1, "sample_interval": 1, "sweep_interval": "1d"}
         super().__init__(folder, default_image=cluster.make_image(PYTHON_IMAGE, **python_contents()), **usual)
         self.cluster, self.link = cluster, Relay(cluster.network, API)
         self.namespace, token = cluster.new_namespace()
