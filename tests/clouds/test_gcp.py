@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
+from moorage.api.volumes.v1.volumes_pb2 import ClaimOptions
 from moorage_clouds.contract import Cause, Owner, State, Wish
 from moorage_clouds.errors import Denied, NoQuota, Refused, SoldOut, Unsure
 from tests.clouds.harness import OWNER, Renter, as_spot, new_token
@@ -135,7 +136,7 @@ def test_users_text_stays_out_of_filters_and_urls(harness):
             (first.machines.things, text),
             (first.machines.start, REGION, f"vm/us-central1-a/{text}"),
             (first.machines.survey, Wish(offer_of(text), 100)),
-            (first.disks.create, REGION, text, 10, new_token(), "data", {}),
+            (first.ask_for_disk, text, new_token()),
         ):
             with pytest.raises(Refused):
                 method(*arguments)
@@ -169,7 +170,7 @@ def test_what_is_under_way_is_not_taken_for_done(harness):
 def test_a_disk_has_ten_gb_at_least_and_a_name_that_two_zones_have_is_refused(harness):
     renter, cloud = harness.renter(), harness.cloud
     assert renter.disks.zones(REGION) == ["us-central1-b", "us-central1-a", "us-central1-c"]
-    disk = renter.disks.create(REGION, "us-central1-a", 1, new_token(), "data", {})
+    disk = renter.disks.create(REGION, "us-central1-a", 1, new_token(), "data", {}, ClaimOptions())
     assert renter.disks.find(REGION, disk.id).size == 10
     cloud.project.add(Disk(cloud.project, f"{cloud.project.path}/zones/us-central1-b/disks/{disk.id}", {}))
     with pytest.raises(Refused, match="us-central1-a and us-central1-b each have a disk"):

@@ -56,8 +56,11 @@ def test_a_private_image_without_a_shell_runs_its_own_entrypoint(moorage):
 
 def test_two_nodes_start_together_and_reach_each_other(moorage):
     run, output = moorage.finish(
-        'if [ $DSTACK_NODE_RANK = 0 ]; then cat $DSTACK_MPI_HOSTFILE; nc -l -p 7000; else until echo "hello from '
-        '$(hostname -i)" | nc $DSTACK_MASTER_NODE_IP 7000; do sleep 0.2; done; fi',
+        "mkdir /tmp/www && cd /tmp/www && echo hello from $(hostname -i) >hello && httpd -p 7000",
+        "other=$(grep -vx $(hostname -i) $DSTACK_MPI_HOSTFILE); cat $DSTACK_MPI_HOSTFILE",
+        "[ $DSTACK_NODE_RANK = 0 ] || sleep 600",
+        "until wget -qO- $other:7000/hello 2>/dev/null; do sleep 0.2; done",
+        stop_criteria="master-done",
         nodes=2,
     )
     first, second = (job.attempt.placement.internal_ip for job in run.jobs)

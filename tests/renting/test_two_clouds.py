@@ -129,5 +129,5 @@ def test_a_volume_goes_from_the_cheapest_vm_that_can_mount_it_to_a_tpu(lab):
 
     assert (reader.status, output) == (RunStatus.done, "weights\nTPU 1\n"), reader.status_message
     assert [lab.vm_of(run).type for run in (writer, reader)] == ["n2-standard-2", "v5litepod-1"]
-    assert not lab.settle()
+    until(lambda: not lab.settle(), "the end of the idle machines")
     assert "The clouds and the records agree" in lab.cli("sweep").err

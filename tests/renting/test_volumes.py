@@ -83,7 +83,7 @@ def test_an_unused_volume_is_cleaned_up_and_only_that_key_can_change(aws):
     until(lambda: aws.client.volumes.get(volume.id).status == VolumeStatus.terminated, "the cleanup")
     assert aws.cloud.ledger() == {("disk", kept.disk_id)}
     refused = aws.apply(type="volume", backend="runpod", region="EU-RO-1", size=10, code=1).err
-    assert "Moorage has volumes on aws, local, remote" in refused
+    assert "Moorage has volumes on aws, gcp, kubernetes, local, remote" in refused
     assert "`data` is not a volume" in aws.cli("apply", "-y", "-f", aws.task("true", volumes=MOUNT), code=1).err
 
 

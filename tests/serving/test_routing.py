@@ -9,6 +9,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from websockets.sync.client import connect as websocket
 
+from moorage_agent.serving.sockets import listeners
 from tests.support.serving import Served, ask, connect
 from tests.support.waiting import until
 
@@ -130,6 +131,7 @@ def test_a_failed_connect_is_tried_on_another_replica_and_counts_once(plain):
     plain.kill("server")  # so that nobody tells Envoy
     with pytest.raises(ConnectionError):
         ask(victim.port, "/crash")
+    until(lambda: not listeners(victim.port), "a closed port")  # a dying process may close that after its connections
     assert {web.ask(token=token, body=b"x" * 1000).seen["replica"] for _ in range(20)} == {"1"}
     plain.up()
     until(lambda: web.phases == {1: "serving", 2: "serving"}, "a replacement")
