@@ -170,7 +170,7 @@ def test_an_evicted_job_gets_its_stop_signal_and_is_tried_again(moorage):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     moorage.cluster.call("POST", moorage.path("pods", f"{name}/eviction"), eviction)
     assert moorage.wait(run).status == RunStatus.done
-    assert moorage.cli("logs", run.name, "--attempt", "1").out == "up\nsaved\n"
+    assert moorage.cli("logs", run.name, "--attempt", "1").out.startswith("up\nsaved\n")  # it may be marked as cut
     assert "Its pod was ended: it was evicted" in moorage.cli("event", "--json").out
 
 

@@ -59,9 +59,9 @@ class Output:
         query = {"container": JOB, "timestamps": "true", "follow": str(not is_last and not self._has_failed).lower()}
         query |= {"sinceTime": self._place.second} if self._place.stamp else {}
         async with self._cluster.stream(self._path, list(query.items())) as stream:
-            self._is_whole = False
             async for data in stream.iter_any():
-                self.spool.write(reading.feed(data))
+                self.spool.write(news := reading.feed(data))
+                self._is_whole &= not news  # a reading that fails at once leaves the last one's word standing
                 self._keep(reading.place)
                 ring(bell)
         self._has_failed = reading.has_failed  # a node that has run out of watches can still be polled
