@@ -5,7 +5,8 @@ import threading
 from contextlib import suppress
 from functools import partial
 
-from moorage.api.jobs.v1.runs_pb2 import Replica, Run
+from moorage.api.jobs.v1.deployment_pb2 import Replica
+from moorage.api.jobs.v1.runs_pb2 import Run
 from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.cli import service
 from moorage.cli.attachment import Attachment, Manner

@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from moorage.api.jobs.v1.service_spec_pb2 import Ingress, Probe, RateLimit, Replicas, ScalingMetric
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.errors import Violation
+from moorage.wire.queue_rules import queue_problems
 from moorage.wire.replicas import ENV_REFERENCE, OVERRIDES, WINDOWS, replica_groups, replica_spec, span
 from moorage.wire.spec_rules import MAX_GROUPS, MAX_SPEC_SIZE, NAME, NAME_RULE, Problems, violations_of
+from moorage.wire.sweeps import widest_member
 
 MAX_REPLICAS = 1000
 MAX_PROBES = 10
@@ -32,8 +34,12 @@ _PATH_RULE = "must be a plain path of up to 256 characters, such as `/v1`: no `?
 
 def violations_of_run(spec: RunSpec) -> list[Violation]:
     """For a run of any type."""
-    if not spec.HasField("service") or spec.ByteSize() > MAX_SPEC_SIZE:
+    if spec.ByteSize() > MAX_SPEC_SIZE:
         return violations_of(spec)
+    if queueing := [Violation(*problem) for problem in queue_problems(spec)]:
+        return queueing
+    if not spec.HasField("service"):
+        return violations_of(widest_member(spec) if spec.HasField("sweep") else spec)
     if len(spec.service.groups) > MAX_GROUPS:
         return [Violation("service.groups", f"may have at most {MAX_GROUPS} entries")]
     problems = [*_run(spec), *_under("service", _service(spec))]

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1 import events_pb2 as pb
+from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Database, Transaction
 from moorage_chassis.db.tables import Event
@@ -42,7 +43,15 @@ class Thing:
         return pb.Subject(kind=self.kind, id=self.id, name=self.name)
 
 
-def note(tx: Transaction, target: Target, message: str, *, status: str = "", charge: pb.Charge | None = None) -> None:
+def note(
+    tx: Transaction,
+    target: Target,
+    message: str,
+    *,
+    status: str = "",
+    charge: pb.Charge | None = None,
+    occasion: Occasion.Enum.ValueType = Occasion.unspecified,
+) -> None:
     event = pb.Event(
         time=timestamp(tx.now),
         project=target.project,
@@ -51,6 +60,7 @@ def note(tx: Transaction, target: Target, message: str, *, status: str = "", cha
         status=status,
         message=message,
         actor=tx.actor,
+        occasion=occasion,
     )
     entry = pb.JournalEntry(event=event, charge=charge)
     tx.session.add(Event(revision=tx.revision, resource_id=event.target.id, is_move=bool(status), entry=entry))

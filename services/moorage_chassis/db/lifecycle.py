@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy.orm import Mapped, mapped_column
 
 from moorage.api.common.v1.events_pb2 import Charge, Subject
+from moorage.api.common.v1.states_pb2 import Occasion
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 
@@ -47,14 +48,20 @@ class Lifecycle:
 
     def create(self, tx: Transaction, row: Resource, message: str) -> None:
         tx.session.add(row)
-        self._record(tx, row, self.initial, message, None)
+        row.status, row.message, row.revision = self.initial, message, tx.revision
+        journal.note(tx, row, message, status=self.statuses.Name(self.initial))
 
-    def move(self, tx: Transaction, row: Resource, status: int, message: str, charge: Charge | None = None) -> None:
+    def move(
+        self,
+        tx: Transaction,
+        row: Resource,
+        status: int,
+        message: str,
+        charge: Charge | None = None,
+        occasion: Occasion.Enum.ValueType = Occasion.unspecified,
+    ) -> None:
         if status not in self.moves.get(row.status, ()):
             names = self.statuses.Name(row.status), self.statuses.Name(status)
             raise IllegalMove(f"{row.subject.kind} {row.id} cannot move from {names[0]} to {names[1]}")
-        self._record(tx, row, status, message, charge)
-
-    def _record(self, tx: Transaction, row: Resource, status: int, message: str, charge: Charge | None) -> None:
         row.status, row.message, row.revision = status, message, tx.revision
-        journal.note(tx, row, message, status=self.statuses.Name(status), charge=charge)
+        journal.note(tx, row, message, status=self.statuses.Name(status), charge=charge, occasion=occasion)

@@ -8,8 +8,8 @@ from google.protobuf.json_format import MessageToDict
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
+from moorage.api.jobs.v1.deployment_pb2 import Change
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ServiceRecord
-from moorage.api.jobs.v1.runs_pb2 import Change
 from moorage.api.jobs.v1.service_spec_pb2 import ReplicaGroup, Replicas
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.errors import FailedPrecondition, NotFound
