@@ -83,6 +83,13 @@ def stop_grace_of(spec: RunSpec) -> timedelta:
     return spec.stop_grace.ToTimedelta() if spec.HasField("stop_grace") else DEFAULT_STOP_GRACE
 
 
+def longest_of(spec: RunSpec) -> float | None:
+    """For how many seconds one attempt can hold its host."""
+    if not spec.HasField("max_duration"):
+        return None
+    return (spec.max_duration.ToTimedelta() + stop_grace_of(spec)).total_seconds()
+
+
 def uploads_of(spec: RunSpec) -> set[str]:
     return {file.upload for file in spec.files} | {repo.upload for repo in spec.repos}
 

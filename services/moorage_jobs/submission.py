@@ -96,6 +96,8 @@ def enqueue(
             not_before=not_before,
             give_up_at=(not_before or tx.now) + max(patience, WATCH_LAG * bool(run.spec.volumes)),
             has_volumes=bool(run.spec.volumes),
+            preemptible=run.spec.preemptible,
+            longest=specs.longest_of(run.spec),
             preparations=Preparations(),
             submitted_at=tx.now,
             queued_at=not_before or tx.now,

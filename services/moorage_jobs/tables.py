@@ -1,9 +1,10 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from moorage.api.common.v1.allowance_pb2 import SetAllowancesRequest
 from moorage.api.common.v1.events_pb2 import Subject
 from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.internal_pb2 import Preparations, ServiceRecord
@@ -13,6 +14,9 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReas
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.lifecycle import Lifecycle, Resource
 from moorage_chassis.db.migrate import Schema
+
+PARKED = datetime(9000, 1, 1, tzinfo=UTC)
+"""The `not_before` of an attempt that waits for a user or for other runs."""
 
 
 class Base(DeclarativeBase):
@@ -25,6 +29,8 @@ class Run(Resource, Base):
         UniqueConstraint("project", "current_name"),
         Index(None, "project", "sequence"),
         Index(None, "project", "active", "sequence"),
+        Index(None, "parent_id", "replica_num"),
+        Index(None, "parent_id", "active"),
     )
 
     name: Mapped[str]
@@ -45,13 +51,30 @@ class Run(Resource, Base):
     failing_since: Mapped[datetime | None]
     failures: Mapped[int]
     is_service: Mapped[bool] = mapped_column(default=False)  # it then has replicas, and no attempts
-    parent_id: Mapped[str | None]  # a replica's service
-    replica_num: Mapped[int] = mapped_column(default=0)
+    is_sweep: Mapped[bool] = mapped_column(default=False)  # it then has members, and no attempts
+    is_member: Mapped[bool] = mapped_column(default=False)
+    parent_id: Mapped[str | None]  # a replica's service, or a member's sweep
+    replica_num: Mapped[int] = mapped_column(default=0)  # or a member's index
     type: Mapped[str]  # as in its file
     retries: Mapped[int] = mapped_column(default=0)
+    held_by: Mapped[str] = mapped_column(default="")
+    awaits: Mapped[str] = mapped_column(default="")  # the runs that have yet to end, in plain words
+    next_start_at: Mapped[datetime | None]  # by its schedule
+    spent: Mapped[float] = mapped_column(default=0)  # by the attempts that have ended, towards its `max_cost`
+    warning: Mapped[str] = mapped_column(default="")
+
+    @property
+    def is_replica(self) -> bool:
+        return bool(self.parent_id) and not self.is_member
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}.{self.replica_num}" if self.is_member else self.name
 
     @property
     def subject(self) -> Subject:
+        if self.is_member:
+            return Subject(kind="member", id=self.id, name=self.full_name)
         if self.parent_id:
             return Subject(kind="replica", id=self.id, name=f"{self.name}-{self.replica_num}")
         return super().subject
@@ -83,6 +106,12 @@ class Attempt(Resource, Base):
     not_before: Mapped[datetime | None]
     give_up_at: Mapped[datetime]  # until then it may wait although no host can fit it
     has_volumes: Mapped[bool]
+    preemptible: Mapped[bool]
+    longest: Mapped[float | None]  # its `max_duration` and `stop_grace`, in seconds
+    gpus: Mapped[int] = mapped_column(default=0)  # that it holds
+    price: Mapped[float] = mapped_column(default=0)  # of its share of its host
+    borrowed: Mapped[bool] = mapped_column(default=False)  # it has passed a run, which may take the room back
+    stop_at: Mapped[datetime | None]  # when its run will have cost its `max_cost`
     # Node 0 has these for its run.
     rent_round: Mapped[int] = mapped_column(default=0)
     rent_after: Mapped[datetime | None]
@@ -175,6 +204,58 @@ class Replica(Base):
     attempt: Mapped[Attempt] = relationship(lazy="joined", innerjoin=True)
 
 
+class Sweep(Base):
+    __tablename__ = "sweeps"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    earlier_id: Mapped[str | None]  # the sweep whose failed members it reruns
+    indexes: Mapped[bytes | None] = mapped_column(deferred=True)  # of those, in four bytes each
+    shape: Mapped[bytes]
+    log_quota: Mapped[int]
+    total: Mapped[int]
+    made: Mapped[int] = mapped_column(default=0)
+    done: Mapped[int] = mapped_column(default=0)
+    failed: Mapped[int] = mapped_column(default=0)
+    stopped: Mapped[int] = mapped_column(default=0)
+    problem: Mapped[str] = mapped_column(default="")  # why it makes no more members
+
+
+class Dependency(Base):
+    __tablename__ = "dependencies"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)  # among the spec's `depends_on`
+    upstream_id: Mapped[str] = mapped_column(ForeignKey(Run.id), index=True)
+
+
+class Due(Base):
+    """A sweep one of whose members has moved, or a run one of whose dependencies has ended."""
+
+    __tablename__ = "due"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+
+
+class Usage(Base):
+    __tablename__ = "usage"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    user_name: Mapped[str] = mapped_column(primary_key=True)
+    gpu_hours: Mapped[float]  # of attempts that have ended, faded up to `as_of`
+    as_of: Mapped[datetime]
+    revision: Mapped[int]
+
+
+class Allowances(Base):
+    """One row, as the ledger last set it."""
+
+    __tablename__ = "allowances"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    given: Mapped[SetAllowancesRequest] = mapped_column(Proto(SetAllowancesRequest))
+    revision: Mapped[int]
+
+
 class Upload(Base):
     __tablename__ = "uploads"
 
@@ -189,11 +270,11 @@ RUNS = Lifecycle(
     RunStatus.Enum,
     initial=RunStatus.submitted,
     moves={
-        RunStatus.pending: {RunStatus.submitted, RunStatus.terminated},
-        RunStatus.submitted: {RunStatus.provisioning, RunStatus.terminated, RunStatus.failed},
+        RunStatus.pending: {RunStatus.pending, RunStatus.submitted, RunStatus.terminated},
+        RunStatus.submitted: {RunStatus.pending, RunStatus.provisioning, RunStatus.terminated, RunStatus.failed},
         RunStatus.provisioning: {RunStatus.submitted, RunStatus.provisioning, RunStatus.running, *_RUN_ENDS},
         RunStatus.running: _RUN_ENDS,
-        RunStatus.terminating: _RUN_ENDS,
+        RunStatus.terminating: {RunStatus.submitted, *_RUN_ENDS},
     },
 )
 
@@ -210,6 +291,15 @@ SERVICES = Lifecycle(
     moves={
         **dict.fromkeys(_SERVICE_LIFE, _SERVICE_LIFE),
         RunStatus.terminating: {RunStatus.terminating, RunStatus.terminated, RunStatus.failed},
+    },
+)
+
+SWEEPS = Lifecycle(
+    RunStatus.Enum,
+    initial=RunStatus.submitted,
+    moves={
+        **dict.fromkeys(_SERVICE_LIFE, _SERVICE_LIFE | _RUN_ENDS),
+        RunStatus.terminating: {RunStatus.terminating, RunStatus.terminated},
     },
 )
 

@@ -3,6 +3,7 @@ from collections.abc import AsyncIterator
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
+from moorage.api.common.v1.allowance_pb2 import SetAllowancesRequest
 from moorage.api.jobs.v1 import internal_pb2 as pb
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
@@ -13,7 +14,7 @@ from moorage_jobs import census, progress, store, topics, views
 from moorage_jobs.deploying import replicas, versions
 from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.deploying.store import changed_records, standing_for
-from moorage_jobs.tables import Attempt, Service
+from moorage_jobs.tables import Allowances, Attempt, Service
 
 
 class InternalApi:
@@ -73,6 +74,14 @@ class InternalApi:
         def write(tx: Transaction) -> None:
             if attempt := tx.session.get(Attempt, request.attempt_id):
                 progress.stop_idle(tx, attempt, request.message)
+
+        await self._db.write(write)
+        return Empty()
+
+    async def set_allowances(self, request: SetAllowancesRequest, caller: Caller) -> Empty:
+        def write(tx: Transaction) -> None:
+            tx.session.merge(Allowances(id=0, given=request, revision=tx.revision))
+            tx.wake(topics.SCHEDULE)
 
         await self._db.write(write)
         return Empty()

@@ -7,6 +7,13 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "allowances",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("given", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_allowances")),
+    )
+    op.create_table(
         "runs",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("current_name", sa.String(), nullable=True),
@@ -26,10 +33,17 @@ def upgrade() -> None:
         sa.Column("failing_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("failures", sa.BigInteger(), nullable=False),
         sa.Column("is_service", sa.Boolean(), nullable=False),
+        sa.Column("is_sweep", sa.Boolean(), nullable=False),
+        sa.Column("is_member", sa.Boolean(), nullable=False),
         sa.Column("parent_id", sa.String(), nullable=True),
         sa.Column("replica_num", sa.BigInteger(), nullable=False),
         sa.Column("type", sa.String(), nullable=False),
         sa.Column("retries", sa.BigInteger(), nullable=False),
+        sa.Column("held_by", sa.String(), nullable=False),
+        sa.Column("awaits", sa.String(), nullable=False),
+        sa.Column("next_start_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("spent", sa.Double(), nullable=False),
+        sa.Column("warning", sa.String(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("message", sa.String(), nullable=False),
@@ -37,6 +51,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
         sa.UniqueConstraint("project", "current_name", name=op.f("uq_runs_project_current_name")),
     )
+    op.create_index(op.f("ix_runs_parent_id_active"), "runs", ["parent_id", "active"], unique=False)
+    op.create_index(op.f("ix_runs_parent_id_replica_num"), "runs", ["parent_id", "replica_num"], unique=False)
     op.create_index(op.f("ix_runs_project_active_sequence"), "runs", ["project", "active", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_project_sequence"), "runs", ["project", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_revision"), "runs", ["revision"], unique=False)
@@ -47,6 +63,15 @@ def upgrade() -> None:
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("project", "digest", name=op.f("pk_uploads")),
+    )
+    op.create_table(
+        "usage",
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("gpu_hours", sa.Double(), nullable=False),
+        sa.Column("as_of", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "user_name", name=op.f("pk_usage")),
     )
     op.create_table(
         "attempts",
@@ -62,6 +87,12 @@ def upgrade() -> None:
         sa.Column("not_before", sa.DateTime(timezone=True), nullable=True),
         sa.Column("give_up_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("has_volumes", sa.Boolean(), nullable=False),
+        sa.Column("preemptible", sa.Boolean(), nullable=False),
+        sa.Column("longest", sa.Double(), nullable=True),
+        sa.Column("gpus", sa.BigInteger(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
+        sa.Column("borrowed", sa.Boolean(), nullable=False),
+        sa.Column("stop_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("rent_round", sa.BigInteger(), nullable=False),
         sa.Column("rent_after", sa.DateTime(timezone=True), nullable=True),
         sa.Column("rent_problem", sa.String(), nullable=False),
@@ -104,6 +135,22 @@ def upgrade() -> None:
         unique=False,
     )
     op.create_table(
+        "dependencies",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("upstream_id", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_dependencies_run_id")),
+        sa.ForeignKeyConstraint(["upstream_id"], ["runs.id"], name=op.f("fk_dependencies_upstream_id")),
+        sa.PrimaryKeyConstraint("run_id", "number", name=op.f("pk_dependencies")),
+    )
+    op.create_index(op.f("ix_dependencies_upstream_id"), "dependencies", ["upstream_id"], unique=False)
+    op.create_table(
+        "due",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_due_run_id")),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_due")),
+    )
+    op.create_table(
         "services",
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
@@ -120,6 +167,22 @@ def upgrade() -> None:
     op.create_index(op.f("ix_services_due_at"), "services", ["due_at"], unique=False)
     op.create_index(op.f("ix_services_revision"), "services", ["revision"], unique=False)
     op.create_index(op.f("ix_services_waits_for_port"), "services", ["waits_for_port"], unique=False)
+    op.create_table(
+        "sweeps",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("earlier_id", sa.String(), nullable=True),
+        sa.Column("indexes", sa.LargeBinary(), nullable=True),
+        sa.Column("shape", sa.LargeBinary(), nullable=False),
+        sa.Column("log_quota", sa.BigInteger(), nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.Column("made", sa.BigInteger(), nullable=False),
+        sa.Column("done", sa.BigInteger(), nullable=False),
+        sa.Column("failed", sa.BigInteger(), nullable=False),
+        sa.Column("stopped", sa.BigInteger(), nullable=False),
+        sa.Column("problem", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_sweeps_run_id")),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_sweeps")),
+    )
     op.create_table(
         "versions",
         sa.Column("run_id", sa.String(), nullable=False),
