@@ -8,6 +8,7 @@ from datetime import datetime
 from prometheus_client import Counter
 from sqlalchemy.orm import Session
 
+from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.api.common.v1.sweep_pb2 import Finding, SweepResponse
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
@@ -77,7 +78,7 @@ class Sweep(ABC):
         def write(tx: Transaction) -> None:
             for found in news:
                 message = f"A sweep found the {found.kind} {found.id} in {region}. {found.message}"
-                journal.note(tx, journal.Thing(project, "backend", backend, backend), message)
+                journal.note(tx, journal.Thing(project, "backend", backend, backend), message, occasion=Occasion.leak)
 
         if news:
             await self._chassis.db.write(write, actor=actor)

@@ -9,7 +9,7 @@ from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Gang
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage_chassis.db.database import Transaction
 from moorage_instances import blocks, store, topics, views
-from moorage_instances.renting import orders
+from moorage_instances.renting import allowances, orders
 from moorage_instances.tables import INSTANCES, Holding, Instance, Order, Tombstone
 
 
@@ -51,6 +51,8 @@ def apply_plan(tx: Transaction, plan: ApplyPlanRequest) -> list[Instance]:
             INSTANCES.move(tx, instance, InstanceStatus.idle, "Ready")
         if instance.machine:  # a job's output may trail its end, until a heartbeat says otherwise
             instance.machine.owes, instance.machine.idle_since = True, None if instance.holdings else tx.now
+            if not instance.holdings:
+                allowances.reconsider(tx, instance.project)
         store.publish(tx, instance, *([topics.REMOVALS] if instance.removal_at else []))
     for order_id in plan.release_order_ids:
         orders.release(tx, tx.session.get_one(Order, order_id))

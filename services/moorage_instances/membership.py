@@ -17,7 +17,7 @@ from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_instances import removal, store, topics
-from moorage_instances.renting import reshaping
+from moorage_instances.renting import orders, reshaping, room
 from moorage_instances.tables import FLEETS, INSTANCES, Fleet, HostKey, Instance
 
 
@@ -96,9 +96,11 @@ def apply(tx: Transaction, vault: Vault, project: str, spec: FleetSpec) -> Fleet
     secrets = FleetSpec(secret_env=spec.secret_env).SerializeToString()
     fleet.spec, fleet.sealed_env, fleet.revision = public, vault.seal(secrets) if secrets else None, tx.revision
     if spec.HasField("renting"):
-        fleet.rents = fleet.grows = True
+        fleet.rents, fleet.grows, fleet.applied_by = True, True, tx.actor
         fleet.goal, fleet.goal_until = spec.renting.target, tx.now + spec.renting.retry_duration.ToTimedelta()
         fleet.failures, fleet.refill_at, fleet.problem = 0, None, ""
+        for order in room.held_back(tx.session, fleet):
+            orders.release(tx, order)
         store.touch_orders(tx, project)
 
     for instance in changes.removed:

@@ -31,4 +31,4 @@ def _charge_of(instance: Instance) -> Charge:
         counts, gpus = instance.hardware is not None, len(instance.hardware.gpus) if instance.hardware else 0
     if not counts or instance.status == InstanceStatus.terminated:
         return _NOTHING
-    return Charge(price=instance.price, backend=instance.backend, gpus=gpus)
+    return Charge(price=instance.price, backend=instance.backend, gpus=gpus, user=machine.user_name if machine else "")

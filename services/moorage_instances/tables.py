@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.common.v1.events_pb2 import Charge, Subject
 from moorage.api.instances.v1.fleets_pb2 import Hardware, Setup
 from moorage.api.instances.v1.renting_pb2 import OrderSpec, Rental, Trail
@@ -36,6 +37,7 @@ class Fleet(Resource, Base):
     failures: Mapped[int] = mapped_column(default=0)
     refill_at: Mapped[datetime | None]
     problem: Mapped[str] = mapped_column(default="")
+    applied_by: Mapped[str] = mapped_column(default="")  # what it rents by itself counts against this user's limits
 
 
 class Instance(Resource, Base):
@@ -106,6 +108,7 @@ class Machine(Base):
     region: Mapped[str]
     group: Mapped[str] = mapped_column("placement_group", index=True)
     rented_by: Mapped[str] = mapped_column(index=True)  # its order
+    user_name: Mapped[str]  # whose limits it counts against
     deadline: Mapped[datetime]
 
     phase: Mapped[str] = mapped_column(String, default=Phase.ASKING)
@@ -148,6 +151,27 @@ class Order(Resource, Base):
     def within(self) -> Subject:
         kind, own_id = ("fleet", self.fleet_id) if self.for_fleet else ("run", self.spec.run_id)
         return Subject(kind=kind, id=own_id or "", name=self.name)
+
+
+class Ceiling(Base):
+    """What the ledger last said that a project, or a user in it, may have."""
+
+    __tablename__ = "ceilings"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    user_name: Mapped[str] = mapped_column(primary_key=True)
+    allowance: Mapped[Allowance] = mapped_column(Proto(Allowance))
+
+
+class Expense(Base):
+    """A volume's disk. It is counted here, so that one transaction sees all that shares a quota."""
+
+    __tablename__ = "expenses"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(index=True)
+    user_name: Mapped[str]
+    price: Mapped[float]
 
 
 class HostKey(Base):
@@ -219,7 +243,7 @@ ORDERS = Lifecycle(
     moves={
         OrderStatus.submitted: {OrderStatus.waiting, OrderStatus.renting, OrderStatus.failed},
         OrderStatus.waiting: {OrderStatus.waiting, OrderStatus.renting, OrderStatus.failed},
-        OrderStatus.renting: {OrderStatus.submitted, OrderStatus.ready, OrderStatus.failed},
+        OrderStatus.renting: {OrderStatus.submitted, OrderStatus.waiting, OrderStatus.ready, OrderStatus.failed},
     },
 )
 

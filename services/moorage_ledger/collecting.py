@@ -10,7 +10,7 @@ from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_ledger import history, spend
 
-JOURNALS = ("accounts", "offers", "instances", "volumes", "jobs", "proxy")
+JOURNALS = ("accounts", "offers", "instances", "volumes", "jobs", "proxy", "ledger")
 
 
 async def follow_journal(chassis: Chassis, service: str, term: Term) -> None:

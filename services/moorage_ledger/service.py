@@ -2,20 +2,24 @@
 
 from functools import partial
 
-from moorage.api.ledger.v1 import costs_pb2, events_pb2
+from moorage.api.ledger.v1 import costs_pb2, events_pb2, limits_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_ledger import collecting
-from moorage_ledger.api import CostApi, EventApi
+from moorage_ledger.api.limits import LimitApi
+from moorage_ledger.api.reports import CostApi, EventApi
+from moorage_ledger.limits import store, warden
 from moorage_ledger.tables import SCHEMA
 
 
 def build(chassis: Chassis) -> Service:
     return Service(
-        endpoints=[Endpoint.of(events_pb2, EventApi(chassis)), Endpoint.of(costs_pb2, CostApi(chassis))],
+        endpoints=[Endpoint.of(events_pb2, EventApi(chassis)), Endpoint.of(costs_pb2, CostApi(chassis)), Endpoint.of(limits_pb2, LimitApi(chassis)),],
         schema=SCHEMA,
         duties=[
             *(partial(collecting.follow_journal, chassis, service) for service in collecting.JOURNALS),
             partial(collecting.follow_idleness, chassis),
+            partial(warden.watch_budgets, chassis),
+            *(partial(warden.hand_over, chassis, service) for service in store.HEEDERS),
         ],
     )

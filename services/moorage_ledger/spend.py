@@ -13,7 +13,7 @@ from moorage.api.ledger.v1.costs_pb2 import CostKind, CostLine, CostReport, GetC
 from moorage.api.metrics.v1.internal_pb2 import Idleness
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
-from moorage_ledger import sharing
+from moorage_ledger import sharing, topics
 from moorage_ledger.history import IDS_AT_ONCE
 from moorage_ledger.tables import Holding, IdleTime, Tenure
 
@@ -32,6 +32,7 @@ def record(tx: Transaction, entries: Sequence[JournalEntry]) -> None:
             tx.session.add(holdings.setdefault(event.target.id, _holding(event, charge)))
         elif holding := holdings.get(event.target.id):
             holding.ended_at = as_datetime(charge.time)
+        tx.wake(topics.SPEND)
 
 
 def _holding(event: Event, charge: Charge) -> Holding:
@@ -59,6 +60,7 @@ def _change_price(session: Session, event: Event, charge: Charge) -> None:
         tenure = Tenure(project=event.project, resource_id=target.id, fleet=event.within.name, began_at=time)
         tenure.volume = target.name if target.kind == "volume" else ""
         tenure.backend, tenure.price, tenure.gpus = charge.backend, charge.price, charge.gpus
+        tenure.user_name = charge.user
         session.add(tenure)
 
 

@@ -5,6 +5,7 @@ from sqlalchemy import Index
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from moorage.api.common.v1.events_pb2 import Event
+from moorage.api.ledger.v1.limits_pb2 import LimitSpec
 from moorage_chassis.db.columns import Proto, Serial, new_registry
 from moorage_chassis.db.migrate import Schema
 
@@ -44,6 +45,7 @@ class Tenure(Base):
     volume: Mapped[str]  # its name. Empty for a host
     fleet: Mapped[str]
     backend: Mapped[str]
+    user_name: Mapped[str]  # for whom it was rented
     price: Mapped[float]
     gpus: Mapped[int]
     began_at: Mapped[datetime]
@@ -77,6 +79,28 @@ class IdleTime(Base):
     instance_id: Mapped[str] = mapped_column(primary_key=True)
     hour: Mapped[datetime] = mapped_column(primary_key=True)
     gpu_seconds: Mapped[float]
+
+
+class Limit(Base):
+    __tablename__ = "limits"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    user_name: Mapped[str] = mapped_column(primary_key=True)  # empty for the project's own
+    spec: Mapped[LimitSpec] = mapped_column(Proto(LimitSpec))
+    revision: Mapped[int] = mapped_column(default=0)  # of the last change in what it allows
+    spent_at: Mapped[datetime | None]
+    told_percent: Mapped[int]  # the highest threshold that has had its event
+    told_for: Mapped[datetime | None]  # in the month that began then
+
+
+class Handover(Base):
+    """How far a service is with the changes to limits, in revisions."""
+
+    __tablename__ = "handovers"
+
+    service: Mapped[str] = mapped_column(primary_key=True)
+    wanted: Mapped[int]
+    confirmed: Mapped[int] = mapped_column(default=0)
 
 
 SCHEMA = Schema(Base.metadata, Path(__file__).parent / "migrations")

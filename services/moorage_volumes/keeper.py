@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
-from sqlalchemy import or_, select
+from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
-from moorage.api.instances.v1.internal_pb2 import FindInstanceRequest
+from moorage.api.instances.v1.internal_pb2 import FindInstanceRequest, SetExpenseRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
 from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
@@ -52,6 +52,8 @@ class Keeper:
                 await self._attach(volume)
             elif volume.status == VolumeStatus.submitted:
                 await (self._adopt if volume.spec.volume_id else self._create)(volume)
+            elif volume.is_counted and volume.status == VolumeStatus.failed and not volume.asked_at:
+                await self._stop_counting(volume)
             elif volume.status == VolumeStatus.terminating:
                 await (self._abandon_folder if volume.is_folder else self._delete)(volume)
             elif volume.cleanup_at and volume.cleanup_at <= now:
@@ -69,11 +71,12 @@ class Keeper:
             return await self._record(
                 volume, await self._call(volume, lambda disks: disks.find(region, volume.disk_id))
             )
+        size, tags = math.ceil(spec.size), dict(spec.tags)
+        await self._count(volume, size)
         await self._hold_backend(volume)
         zone = volume.zone or (await self._call(volume, lambda disks: disks.zones(region)))[0]
         if not await self._write(volume, partial(_intend, zone=zone)):
             return None
-        size, tags = math.ceil(spec.size), dict(spec.tags)
         try:
             disk = await self._call(
                 volume, lambda disks: disks.create(region, zone, size, volume.id, volume.name, tags, spec.claim)
@@ -91,6 +94,7 @@ class Keeper:
             raise Refused(f"{volume.region} has no disk {volume.disk_id}")
         if volume.zone not in ("", disk.zone):
             raise Refused(f"{disk.id} is in {disk.zone}, and `availability_zone` says {volume.zone}")
+        await self._count(volume, disk.size)
         await self._record(volume, disk)
 
     async def _record(self, volume: Volume, disk: Disk | None) -> None:
@@ -145,6 +149,8 @@ class Keeper:
             return not (found or was_fresh)
 
         if not volume.asked_at or await self._call(volume, is_gone):
+            if volume.is_counted:
+                await self._stop_counting(volume)
             await self._clouds.lift_hold(volume.id, volume.project, volume.backend)
             message = (
                 f"Forgotten. The disk {volume.disk_id} stays" if volume.spec.volume_id and volume.size else "Deleted"
@@ -158,6 +164,18 @@ class Keeper:
         elif (await self._host(volume)).status == InstanceStatus.terminated:
             message = f"Forgotten. `{volume.instance}` has left its fleet, and still has the folder {volume.id}"
             await self._write(volume, partial(life.finish, message=message))
+
+    async def _count(self, volume: Volume, size: int) -> None:
+        """Raises Refused if a quota or a budget has no room for it."""
+        if price := life.price_of(volume, size):
+            await self._write(volume, partial(_mark_counted, is_counted=True))  # first, so that a crash loses no count
+            request = SetExpenseRequest(id=volume.id, project=volume.project, user=volume.user_name, price=price)
+            if refusal := (await self._instances.SetExpense(request)).refusal:
+                raise Refused(refusal)
+
+    async def _stop_counting(self, volume: Volume) -> None:
+        await self._instances.SetExpense(SetExpenseRequest(id=volume.id, project=volume.project))
+        await self._write(volume, partial(_mark_counted, is_counted=False))
 
     async def _hold_backend(self, volume: Volume) -> None:
         await self._clouds.hold(volume.id, volume.project, volume.backend, f"the volume `{volume.name}`")
@@ -181,6 +199,7 @@ def _moving(session: Session) -> dict[str, int]:
         Volume.status.in_((VolumeStatus.submitted, VolumeStatus.terminating)),
         Volume.attachment.in_((Attachment.attaching, Attachment.detaching)),
         Volume.cleanup_at.is_not(None),
+        and_(Volume.is_counted, Volume.status == VolumeStatus.failed, Volume.asked_at.is_(None)),
     )
     return dict(session.execute(select(Volume.id, Volume.revision).where(busy)).all())
 
@@ -190,6 +209,10 @@ def _intend(tx: Transaction, volume: Volume, zone: str) -> bool:
     if is_wanted := volume.status == VolumeStatus.submitted:
         volume.zone, volume.asked_at = zone, tx.now
     return is_wanted
+
+
+def _mark_counted(tx: Transaction, volume: Volume, *, is_counted: bool) -> None:
+    volume.is_counted = is_counted
 
 
 def _unask(tx: Transaction, volume: Volume) -> None:

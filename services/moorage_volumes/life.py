@@ -27,6 +27,7 @@ def apply(tx: Transaction, project: str, spec: VolumeSpec) -> Volume:
         _refuse_second_owner(tx, project, spec)
     name = spec.name or f"volume-{tx.world.new_id()[:8]}"
     volume = Volume(id=tx.world.new_id(), project=project, name=name, current_name=name, created_at=tx.now, uses=[])
+    volume.user_name = tx.actor
     volume.spec, volume.backend, volume.region = _named(spec, name), spec.backend, spec.region.lower()
     volume.zone, volume.disk_id, volume.attachment = (
         spec.availability_zone.lower(),
@@ -51,9 +52,13 @@ def delete(tx: Transaction, volume: Volume, why: str) -> None:
         uses.settle(tx, volume)
 
 
+def price_of(volume: Volume, size: int) -> float:
+    return providers.installed()[volume.backend].disk_price(volume.region) * size / HOURS_IN_MONTH
+
+
 def activate(tx: Transaction, volume: Volume) -> None:
-    price = providers.installed()[volume.backend].disk_price(volume.region) * volume.size / HOURS_IN_MONTH
-    charge = Charge(time=timestamp(tx.now), price=price, backend=volume.backend)
+    price = price_of(volume, volume.size)
+    charge = Charge(time=timestamp(tx.now), price=price, backend=volume.backend, user=volume.user_name)
     VOLUMES.move(tx, volume, VolumeStatus.active, "Ready", charge)
     volume.unused_since = None
     uses.settle(tx, volume)

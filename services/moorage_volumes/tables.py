@@ -30,6 +30,7 @@ class Volume(Resource, Base):
     backend: Mapped[str]
     region: Mapped[str]
     created_at: Mapped[datetime]
+    user_name: Mapped[str]  # who applied it, and whose limits it counts against
     unused_since: Mapped[datetime | None]
     cleanup_at: Mapped[datetime | None]
 
@@ -37,6 +38,7 @@ class Volume(Resource, Base):
     asked_at: Mapped[datetime | None]  # none while it is certain that no disk of Moorage's exists for it
     disk_id: Mapped[str] = mapped_column(default="")
     size: Mapped[int] = mapped_column(default=0)  # zero until its disk has been seen ready
+    is_counted: Mapped[bool] = mapped_column(default=False)  # instances may have its price among the expenses
 
     # One host at a time is all that these columns can hold.
     attachment: Mapped[Attachment.Enum.ValueType] = mapped_column(ProtoEnum(Attachment.Enum))

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import select
@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from moorage.api.common.v1.sweep_pb2 import SweepResponse
 from moorage.api.instances.v1 import fleets_pb2 as pb
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, SshHost
-from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus
+from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, OrderStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
 from moorage.units import format_duration
 from moorage.wire.backends import LOCAL
@@ -89,7 +89,7 @@ class FleetApi:
     async def list_fleets(self, request: pb.ListFleetsRequest, caller: Caller) -> pb.ListFleetsResponse:
         def read(session: Session) -> pb.ListFleetsResponse:
             rows, token = read_page(session, store.fleets_of(request.project), Fleet.name, request)
-            return pb.ListFleetsResponse(fleets=map(views.fleet_message, rows), next_page_token=token)
+            return pb.ListFleetsResponse(fleets=(_message(session, row) for row in rows), next_page_token=token)
 
         return await self._db.read(read)
 
@@ -187,13 +187,22 @@ class FleetApi:
 
 def _fleet(session: Session, project: str, name_or_id: str) -> pb.Fleet:
     fleet = store.find_fleet(session, project, name_or_id)
-    message = views.fleet_message(fleet, store.members_of(session, fleet))
+    message = _message(session, fleet, store.members_of(session, fleet))
     if fleet.grows and fleet.status == FleetStatus.active:
         own = select(Order).where(Order.fleet_id == fleet.id, Order.sequence >= fleet.revision, Order.for_fleet)
         orders = session.scalars(own.order_by(Order.sequence.desc(), Order.id).limit(MAX_ORDERS)).all()
         message.orders.extend(map(views.order_message, reversed(orders)))
-        is_short = upkeep.shortfall(fleet, room.census_of(session, fleet)) and not fleet.failures
-        message.filling = bool(is_short) or not all(order.released for order in orders)
+        is_short = upkeep.shortfall(session, fleet, room.census_of(session, fleet)) and not fleet.failures
+        message.filling = bool(is_short) or not all(
+            order.released or order.status == OrderStatus.waiting for order in orders
+        )
+    return message
+
+
+def _message(session: Session, fleet: Fleet, members: Sequence[Instance] = ()) -> pb.Fleet:
+    message = views.fleet_message(fleet, members)
+    if fleet.grows and (waiting := room.held_back(session, fleet)):
+        message.problem = waiting[0].message
     return message
 
 

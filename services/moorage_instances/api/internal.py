@@ -1,10 +1,12 @@
 from collections.abc import AsyncIterator, Iterable
 
+from google.protobuf.empty_pb2 import Empty
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
+from moorage.api.common.v1.allowance_pb2 import SetAllowancesRequest
 from moorage.api.instances.v1 import fleets_pb2, renting_pb2
 from moorage.api.instances.v1 import internal_pb2 as pb
 from moorage.errors import Unavailable
@@ -14,6 +16,7 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_clouds.errors import Unsure
 from moorage_instances import allocations, membership, store, topics, views
+from moorage_instances.renting import allowances
 from moorage_instances.renting.quotes import Quoter
 from moorage_instances.tables import Instance, Order
 
@@ -75,6 +78,13 @@ class InternalApi:
             token = await self._accounts.IssueAgentToken(IssueAgentTokenRequest(instance_id=reply.instance.id))
             reply.agent_token = token.value
         return reply
+
+    async def set_allowances(self, request: SetAllowancesRequest, caller: Caller) -> Empty:
+        await self._db.write(lambda tx: allowances.replace(tx, request.allowances))
+        return Empty()
+
+    async def set_expense(self, request: pb.SetExpenseRequest, caller: Caller) -> pb.SetExpenseResponse:
+        return pb.SetExpenseResponse(refusal=await self._db.write(lambda tx: allowances.set_expense(tx, request)))
 
     def _messages(self, instances: Iterable[Instance]) -> list[fleets_pb2.Instance]:
         return [views.internal_message(instance, self._vault) for instance in instances]

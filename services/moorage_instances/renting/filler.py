@@ -13,6 +13,7 @@ from moorage.api.instances.v1.renting_pb2 import Rental
 from moorage.api.instances.v1.states_pb2 import FleetStatus, InstanceStatus, OrderStatus
 from moorage.api.offers.v1.states_pb2 import Availability
 from moorage.units import count_of, dollars
+from moorage.wire.page_tokens import MAX_PAGE_SIZE
 from moorage.wire.renting import is_for_one_job
 from moorage_chassis.crew import Crew
 from moorage_chassis.db.database import Transaction
@@ -21,18 +22,22 @@ from moorage_chassis.service import Chassis
 from moorage_clouds.errors import Unsure
 from moorage_instances import invitations, membership, removal, store, topics
 from moorage_instances.policy import Policy
-from moorage_instances.renting import orders, quotes, room
-from moorage_instances.renting.quotes import Choices, Quoter
-from moorage_instances.renting.scouting import Dead, Scout, describe, key_of
+from moorage_instances.renting import allowances, orders, quotes, room, terms
+from moorage_instances.renting.headroom import Headroom, Lack, Load
+from moorage_instances.renting.quotes import Choice, Choices, Quoter
+from moorage_instances.renting.scouting import Dead, Scout, describe, key_of, still_open
 from moorage_instances.tables import ORDERS, Fleet, Machine, Order, Phase
 
 # How long an order waits for an answer that it cannot go on without.
 PATIENCE = timedelta(minutes=10)
 SILENCE_PATIENCE = timedelta(minutes=1)
+# Prices and fleets may have changed by then, even if the use of its limits has not.
+TURNED_BACK_FOR = timedelta(minutes=5)
 
 
 class _Situation(NamedTuple):
     order: Order
+    headroom: Headroom
     fleet: Fleet | None
     anchor: Rental | None
     is_trying: bool
@@ -54,16 +59,20 @@ class Filler:
         await Crew(self._chassis, "orders", _open_orders, self._fill).run(topics.ORDERS)
 
     async def _fill(self, order_id: str) -> datetime | None:
-        order, fleet, anchor, is_trying, unsettled, crowd = await self._chassis.db.read(
+        order, headroom, fleet, anchor, is_trying, unsettled, crowd = await self._chassis.db.read(
             partial(_read, order_id=order_id)
         )
         if ORDERS.is_final(order.status):
             return None
+        again_at = order.moved_at + TURNED_BACK_FOR
+        if order.trail.turned_back_at == headroom.digest and self._chassis.world.now() < again_at:
+            return again_at
         try:
             if fleet is None and crowd:
                 await self._change(order, partial(orders.wait, message=f"{crowd} is full until another job there ends"))
             elif fleet is None:
-                choices = await self._quoter.choices(order.spec, 1, order.trail.spent_fleets)
+                size = MAX_PAGE_SIZE if headroom.is_limited else 1
+                choices = await self._quoter.choices(order.spec, size, order.trail.spent_fleets)
                 await self._change(order, partial(_choose_fleet, choices=choices))
             elif fleet.status != FleetStatus.active:
                 await self._change(order, partial(orders.fail, why=f"the fleet `{fleet.name}` was deleted"))
@@ -73,7 +82,7 @@ class Filler:
                 raise Unsure(f"its provider has not said whether `{unsettled}` was made")
             else:
                 group = anchor.group if anchor else self._chassis.world.new_id() * fleet.spec.cluster
-                found = await self._scout.next_place(order, fleet, anchor, group)
+                found = await self._scout.next_place(order, fleet, anchor, group, headroom)
                 await self._change(order, partial(self._try, found=found, anchor=anchor))
         except (Unsure, grpc.RpcError) as error:
             why = str(error) if isinstance(error, Unsure) else "the offers service does not answer"
@@ -95,10 +104,25 @@ class Filler:
 
         await self._term.write(write)
 
-    def _try(self, tx: Transaction, order: Order, found: list[Rental] | Dead | str, anchor: Rental | None) -> None:
+    def _try(self, tx: Transaction, order: Order, found: list[Rental] | Dead | Lack | str, anchor: Rental | None) -> None:
         now = _read(tx.session, order.id)
+        if isinstance(found, list):  # again, since other orders may have taken the room meanwhile
+            if now.headroom.lack(Load.of(each.offer for each in found)):
+                store.touch(tx, order)
+                return
+        if order.status == OrderStatus.waiting and now.fleet:
+            if not _is_wanted(tx.session, order, now.fleet):
+                orders.release(tx, order)
+                return
+            if not isinstance(found, Lack):
+                orders.begin(tx, order, now.fleet, list(order.trail.instance_ids))
         if now.anchor != anchor or now.unsettled:  # another order has fixed where the cluster is, or is doing so
             store.touch(tx, order)
+        elif isinstance(found, Lack):
+            if order.trail.crowded_by:  # a cluster may have room before its limits do
+                orders.start_over(tx, order)
+            else:
+                _hold_back(tx, order, found, now.headroom)
         elif isinstance(found, str):
             orders.edit(order).last_failure = found or order.trail.last_failure
             if order.trail.crowded_by:
@@ -120,8 +144,14 @@ class Filler:
     def _advance(self, tx: Transaction, order: Order) -> None:
         ids = order.trail.instance_ids
         hosts = store.instances_by_id(tx.session, filter(None, ids)).values()
+        headroom = allowances.headroom_for(tx.session, order)
+        is_paying = any(host.price and host.status == InstanceStatus.provisioning for host in hosts)
         if leaving := next((host for host in hosts if host.removal_at), None):
             orders.fail(tx, order, f"`{leaving.name}` was removed")
+        elif is_paying and headroom.spent:
+            orders.turn_back(tx, order, headroom.spent, headroom.digest)
+        elif lack := headroom.lack(Load.of(each.offer for each in order.trail.followers)):  # a quota was lowered
+            orders.turn_back(tx, order, lack.why, b"")
         elif followers := list(order.trail.followers):
             if all(host.machine and host.machine.phase == Phase.MADE for host in hosts):
                 orders.edit(order).ClearField("followers")
@@ -136,6 +166,7 @@ class Filler:
             offer = rental.offer
             deadline = tx.now + self._policy.provisioning_limit(offer)
             instance.machine = Machine(rental=rental, region=offer.region, group=rental.group, rented_by=order.id)
+            instance.machine.user_name = order.spec.needs.user
             instance.backend, instance.order_id, instance.machine.deadline = offer.backend, order.id, deadline
             store.publish(tx, instance)
             if not instance.machine.is_bespoke:
@@ -152,33 +183,43 @@ def _open_orders(session: Session) -> dict[str, int]:
 
 def _read(session: Session, order_id: str) -> _Situation:
     order = session.get_one(Order, order_id)
+    headroom = allowances.headroom_for(session, order)
     if order.fleet_id is None:
         busy, rivals = room.busy_in_clusters(session, order.project), order.trail.crowded_by
-        return _Situation(order, None, None, False, "", busy[rivals[0]] if rivals and {*rivals} <= busy.keys() else "")
+        crowd = busy[rivals[0]] if rivals and {*rivals} <= busy.keys() else ""
+        return _Situation(order, headroom, None, None, False, "", crowd)
     fleet, own = session.get_one(Fleet, order.fleet_id), orders.rented_for(session, order)
     anchor = quotes.anchor_of(session, fleet)
     decisive = store.members_of(session, fleet) if fleet.spec.cluster and not anchor else own
     unsettled = next((each.name for each in decisive if each.machine and each.machine.phase == Phase.ASKING), "")
     is_trying = all(order.trail.instance_ids) or bool(order.trail.followers)
-    return _Situation(order, fleet, anchor, is_trying, unsettled)
+    return _Situation(order, headroom, fleet, anchor, is_trying, unsettled)
 
 
 def _choose_fleet(tx: Transaction, order: Order, choices: Choices) -> None:
-    full = []
+    full, lacks, headroom = [], [], allowances.headroom_for(tx.session, order)
     if cluster := _full_cluster(tx.session, order, choices):
         orders.wait(tx, order, f"{cluster} is full until another job there ends")
         return
     for choice in choices.possible:
-        if choice.fleet is None:
-            fleet = membership.fleet_for_run(tx, order.project, order.spec.run, quotes.own_fleet_spec(order.spec))
-        elif (fleet := tx.session.get_one(Fleet, choice.fleet.id)).status != FleetStatus.active:
+        fleet = tx.session.get_one(Fleet, choice.fleet.id) if choice.fleet else None
+        if fleet and fleet.status != FleetStatus.active:
             store.touch(tx, order)
             return
-        if seats := room.seats_for(tx.session, fleet, order.spec):
+        seats = room.seats_for(tx.session, fleet, order.spec) if fleet else [""] * len(terms.groups_by_rank(order.spec))
+        if seats and (lack := _lack_for(order, choice, seats, headroom)):
+            lacks.append(lack)
+        elif seats:
+            fleet = fleet or membership.fleet_for_run(
+                tx, order.project, order.spec.run, quotes.own_fleet_spec(order.spec)
+            )
             orders.begin(tx, order, fleet, seats)
             return
-        full.append(fleet)
-    if full:
+        elif fleet:
+            full.append(fleet)
+    if lacks:
+        _hold_back(tx, order, lacks[0], headroom)
+    elif full:
         for instance in room.in_the_way(tx.session, full[0], order.spec):
             removal.start(tx, instance, force=False, why=f"It was idle, and `{order.spec.run}` needs another kind")
         names = " and ".join(f"`{fleet.name}`" for fleet in full)
@@ -187,6 +228,33 @@ def _choose_fleet(tx: Transaction, order: Order, choices: Choices) -> None:
         orders.fail(tx, order, _summary(order))
     else:
         orders.fail(tx, order, choices.refusal)
+
+
+def _lack_for(order: Order, choice: Choice, seats: Sequence[str], headroom: Headroom) -> Lack | None:
+    """Judged by its first group alone. That spares most orders a fleet that is made only to be deleted."""
+    count = seats[: order.spec.groups[0].count].count("")
+    offers = still_open(order, choice.offers.offers)
+    fitting, lack = headroom.sift(offers, count=count, has_tried=bool(order.trail.offers))
+    return None if fitting else lack
+
+
+def _hold_back(tx: Transaction, order: Order, lack: Lack, headroom: Headroom) -> None:
+    if not headroom.lack(lack.need):  # room was made while it looked
+        store.touch(tx, order)
+        return
+    if order.status == OrderStatus.renting:
+        orders.turn_back(tx, order, lack.why, headroom.digest)
+    else:
+        orders.wait(tx, order, lack.why)
+    for instance in [] if order.for_fleet else allowances.in_the_way(tx.session, order, lack.need, headroom):
+        removal.start(tx, instance, force=False, why=f"It was idle, and `{order.spec.run}` needs its part of a quota")
+
+
+def _is_wanted(session: Session, order: Order, fleet: Fleet) -> bool:
+    """While a fleet's own order waited, the fleet may have been applied again, or filled by runs."""
+    census = room.census_of(session, fleet)
+    lacking = min(room.least_of(fleet) - census.size, room.room_in(fleet, census))
+    return order.sequence >= fleet.revision and order.to_rent <= lacking
 
 
 def _full_cluster(session: Session, order: Order, choices: Choices) -> str:

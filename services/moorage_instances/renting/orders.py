@@ -42,6 +42,7 @@ def begin(tx: Transaction, order: Order, fleet: Fleet, instance_ids: Sequence[st
     """`instance_ids` has a spare for each rank, or is empty there."""
     edit(order).instance_ids[:] = instance_ids
     del order.trail.crowded_by[:]
+    order.trail.turned_back_at = b""
     order.fleet_id, order.to_rent = fleet.id, list(instance_ids).count("")
     for spare in store.instances_by_id(tx.session, filter(None, instance_ids)).values():
         spare.order_id = order.id
@@ -52,6 +53,15 @@ def begin(tx: Transaction, order: Order, fleet: Fleet, instance_ids: Sequence[st
 def wait(tx: Transaction, order: Order, message: str) -> None:
     if (order.status, order.message) != (OrderStatus.waiting, message):
         _move(tx, order, OrderStatus.waiting, message)
+
+
+def turn_back(tx: Transaction, order: Order, why: str, digest: bytes) -> None:
+    """A limit stops one that was renting. It keeps nothing while it waits."""
+    _give_back(tx, order, capitalized(why))
+    _free_spares(tx, order)
+    if not order.for_fleet:
+        order.fleet_id, edit(order).turned_back_at = None, digest
+    wait(tx, order, why)
 
 
 def note(tx: Transaction, order: Order, step: str) -> None:

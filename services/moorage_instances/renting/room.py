@@ -44,6 +44,11 @@ def census_of(session: Session, fleet: Fleet) -> Census:
     return Census(staying, sum(coming.values()), len(members) - len(staying))
 
 
+def held_back(session: Session, fleet: Fleet) -> Sequence[Order]:
+    """Its own orders that wait for a limit. They take none of its room meanwhile."""
+    return session.scalars(select(Order).where(Order.fleet_id == fleet.id, Order.status == OrderStatus.waiting)).all()
+
+
 def least_of(fleet: Fleet) -> int:
     return max(fleet.spec.renting.min, fleet.goal)
 

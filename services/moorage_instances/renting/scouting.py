@@ -1,7 +1,8 @@
 """Finds the next place that is worth a try for an order: offers cheapest first, and zone by zone."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -15,6 +16,7 @@ from moorage_clouds.access import Clouds
 from moorage_clouds.contract import Cloud, Survey, Wish
 from moorage_clouds.errors import CloudError, Denied, Refused, Unsure
 from moorage_instances.renting import terms
+from moorage_instances.renting.headroom import Headroom, Lack, Load
 from moorage_instances.renting.marks import Marks
 from moorage_instances.renting.quotes import Quoter, explain, why_none
 from moorage_instances.tables import Fleet, Order
@@ -46,6 +48,11 @@ def describe(offer: Offer, zone: str = "") -> str:
     return f"{'spot ' * offer.spot}{offer.instance_type} in {offer.backend} {zone or offer.region}"
 
 
+def still_open(order: Order, offers: Sequence[Offer]) -> list[Offer]:
+    closed = set(order.trail.closed)
+    return [offer for offer in offers if not {region_key(offer), key_of(offer)} & closed]
+
+
 class Scout:
     def __init__(
         self, quoter: Quoter, clouds: Clouds, marks: Marks, max_offers: int, now: Callable[[], datetime]
@@ -57,8 +64,8 @@ class Scout:
         self._max_offers = max_offers
 
     async def next_place(
-        self, order: Order, fleet: Fleet, anchor: Rental | None, group: str
-    ) -> list[Rental] | Dead | str:
+        self, order: Order, fleet: Fleet, anchor: Rental | None, group: str, headroom: Headroom
+    ) -> list[Rental] | Dead | Lack | str:
         """A rental for each rank that lacks a machine, or else why nothing is left to try. Raises Unsure.
 
         `group` is the token of the placement group that they join if they can.
@@ -68,11 +75,14 @@ class Scout:
             return f"the fleet `{fleet.name}` {filters}"
         ranks = [rank for rank, instance_id in enumerate(order.trail.instance_ids) if not instance_id]
         by_group: dict[int, Rental] = {}
-        for index in dict.fromkeys(groups[rank] for rank in ranks):
+        for index, count in Counter(groups[rank] for rank in ranks).items():
+            chosen = Load.of(by_group[groups[rank]].offer for rank in ranks if groups[rank] in by_group)
+            sift = partial(headroom.sift, count=count, beside=chosen, has_tried=bool(order.trail.offers))
             first = next(iter(by_group.values()), None)
             workload = partial(terms.workload_for, order.spec, fleet.spec, groups.index(index))
+            size = MAX_PAGE_SIZE if order.trail.closed or headroom.is_limited else 1
             found = await self._for_group(
-                order, filters[index], first or anchor, group, workload, is_first=first is None
+                order, filters[index], first or anchor, group, workload, sift, size, is_first=first is None
             )
             if isinstance(found, str) and first:
                 failure = f"no machine for group {index} beside {describe(first.offer, first.zone)}"
@@ -89,20 +99,23 @@ class Scout:
         beside: Rental | None,
         group: str,
         workload_on: Callable[[Offer], Workload],
+        sift: Callable[[Sequence[Offer]], tuple[list[Offer], Lack | None]],
+        size: int,
         *,
         is_first: bool,
-    ) -> Rental | Dead | str:
+    ) -> Rental | Dead | Lack | str:
         closed, tried = set(order.trail.closed), order.trail.offers
         try:
-            search = await self._quoter.search(order.project, wanted, beside, MAX_PAGE_SIZE if closed else 1)
+            search = await self._quoter.search(order.project, wanted, beside, size)
         except Clash as clash:
             return explain(clash)
         except Refused as error:
             return str(error)
-        left = [offer for offer in search.offers if not {region_key(offer), key_of(offer)} & closed]
+        left = still_open(order, search.offers)
         if len(tried) >= self._max_offers:
             left = [offer for offer in left if key_of(offer) in tried or not is_first]
-        for offer in left:
+        fitting, lack = sift(left)
+        for offer in fitting:
             wish = Wish(offer, math.ceil(wanted.resources.disk.min), wanted.venue.reservation)
             wish = replace(wish, workload=workload_on(offer)) if is_for_one_job(offer) else wish
             try:
@@ -118,7 +131,7 @@ class Scout:
                 rental.reservation, rental.last_zone = wish.reservation, len(zones) == 1 and not offer.zones
                 rental.group = group if survey.groupable else ""
                 return rental
-        return why_none(search) if not search.offers else ""
+        return why_none(search) if not search.offers else lack or ""
 
 
 def _survey(cloud: Cloud, wish: Wish) -> Survey:

@@ -1,13 +1,13 @@
 """Keeps each fleet of rented machines at its size: refills it, lets idle machines go, and deletes a run's own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from moorage.api.instances.v1.renting_pb2 import Nodes, OrderSpec
+from moorage.api.instances.v1.renting_pb2 import Needs, Nodes, OrderSpec
 from moorage.api.instances.v1.states_pb2 import FleetStatus
 from moorage.units import format_duration
 from moorage.wire.renting import NEVER
@@ -15,7 +15,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_instances import removal, topics
-from moorage_instances.renting import orders, room, terms
+from moorage_instances.renting import allowances, orders, room, terms
 from moorage_instances.renting.room import Census
 from moorage_instances.tables import Fleet, Instance
 
@@ -42,8 +42,10 @@ class Upkeep:
         return due
 
 
-def shortfall(fleet: Fleet, census: Census) -> int:
-    return max(0, room.least_of(fleet) - census.size) if fleet.failures < MAX_FAILURES else 0
+def shortfall(session: Session, fleet: Fleet, census: Census) -> int:
+    """How many machines it lacks and has not ordered."""
+    ordered = sum(order.to_rent for order in room.held_back(session, fleet))
+    return max(0, room.least_of(fleet) - census.size - ordered) if fleet.failures < MAX_FAILURES else 0
 
 
 def _do_chores(tx: Transaction) -> None:
@@ -53,9 +55,10 @@ def _do_chores(tx: Transaction) -> None:
 
 
 def _chores(session: Session, now: datetime) -> Iterator[Chore]:
+    spent = allowances.spent_budgets(session)
     for fleet in session.scalars(select(Fleet).where(Fleet.status == FleetStatus.active, Fleet.rents)).all():
         census = room.census_of(session, fleet)
-        missing = shortfall(fleet, census)
+        missing = shortfall(session, fleet, census)
         if not (fleet.grows or census.size):
             yield now, partial(removal.delete_fleet, fleet=fleet, force=False)
         elif fleet.goal and fleet.failures and (fleet.goal_until or now) <= now:
@@ -64,18 +67,21 @@ def _chores(session: Session, now: datetime) -> Iterator[Chore]:
             yield fleet.refill_at or now, partial(_refill, fleet=fleet, count=count)
         elif (fleet.goal or fleet.failures) and len(census.staying) >= max(room.least_of(fleet), 1):
             yield now, partial(_call_it_full, fleet=fleet)
-        yield from _dismissals(fleet, census)
+        yield from _dismissals(fleet, census, spent)
 
 
-def _dismissals(fleet: Fleet, census: Census) -> Iterator[Chore]:
+def _dismissals(fleet: Fleet, census: Census, spent: Mapping[tuple[str, str], str]) -> Iterator[Chore]:
     idle: list[tuple[datetime, Instance, str]] = []
     for instance in census.idle:
         since, limit = instance.rented.idle_since, terms.idle_limit(fleet.spec.renting, instance.rented.rental)
+        user = instance.rented.user_name
         if instance.rented.is_bespoke:
             yield (
                 since or instance.created_at,
                 partial(removal.start, instance=instance, force=False, why="Its job has ended"),
             )
+        elif instance.price and (why := spent.get((fleet.project, "")) or spent.get((fleet.project, user))):
+            yield instance.created_at, partial(removal.start, instance=instance, force=False, why=f"It was idle. {why}")
         elif since and limit != NEVER:
             idle.append((since + limit, instance, f"It was idle for its `idle_duration` of {format_duration(limit)}"))
     for at, instance, why in sorted(idle, key=lambda entry: entry[0])[: room.surplus(fleet, census)]:
@@ -85,7 +91,9 @@ def _dismissals(fleet: Fleet, census: Census) -> Iterator[Chore]:
 def _refill(tx: Transaction, fleet: Fleet, count: int) -> None:
     """A cluster's machines are had together or not at all."""
     for size in [count] if fleet.spec.cluster else [1] * count:
-        orders.place(tx, OrderSpec(id=tx.world.new_id(), project=fleet.project, groups=[Nodes(count=size)]), fleet)
+        spec = OrderSpec(project=fleet.project, groups=[Nodes(count=size)], needs=Needs(user=fleet.applied_by))
+        spec.id = tx.world.new_id()
+        orders.place(tx, spec, fleet)
 
 
 def _drop_goal(tx: Transaction, fleet: Fleet) -> None:

@@ -1,4 +1,4 @@
-"""The ledger's gRPC handlers."""
+"""The handlers that read events and costs."""
 
 from collections.abc import AsyncIterator
 from functools import partial
