@@ -14,7 +14,11 @@ from moorage_ledger.tables import SCHEMA
 
 def build(chassis: Chassis) -> Service:
     return Service(
-        endpoints=[Endpoint.of(events_pb2, EventApi(chassis)), Endpoint.of(costs_pb2, CostApi(chassis)), Endpoint.of(limits_pb2, LimitApi(chassis)),],
+        endpoints=[
+            Endpoint.of(events_pb2, EventApi(chassis)),
+            Endpoint.of(costs_pb2, CostApi(chassis)),
+            Endpoint.of(limits_pb2, LimitApi(chassis)),
+        ],
         schema=SCHEMA,
         duties=[
             *(partial(collecting.follow_journal, chassis, service) for service in collecting.JOURNALS),

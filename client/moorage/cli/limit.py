@@ -108,19 +108,14 @@ def delete(user: str, yes: bool, project: str | None) -> None:
     whose = f"the user `{user}`" if user else f"the project `{client.project}`"
     if not yes:
         options.confirm(f"Remove the limit of {whose}?")
-    awaited = client.limits.delete(user).awaited_services
+    client.limits.delete(user)
     say(f"Removed the limit of {whose}.")
-    _warn_of(awaited)
 
 
 def _show(limits: Sequence[Limit]) -> None:
     print_table(map(_row, limits), ("FOR", "GPUS", "AN HOUR", "THIS MONTH", "OVER BUDGET"))
-    _warn_of(sorted({service for each in limits for service in each.awaited_services}))
-
-
-def _warn_of(awaited: Sequence[str]) -> None:
-    if awaited:
-        say(f"The change is not yet in force in {' and '.join(awaited)}. The server keeps trying.", "yellow")
+    if awaited := sorted({service for each in limits for service in each.awaited_services}):
+        say(f"A change is not yet in force in {' and '.join(awaited)}. The server keeps trying.", "yellow")
 
 
 def _row(each: Limit) -> list[Cell]:

@@ -27,6 +27,7 @@ COMMANDS = {
     "stats": "moorage.cli.service:stats",
     "metrics": "moorage.cli.metrics:metrics",
     "cost": "moorage.cli.cost:cost",
+    "limit": "moorage.cli.limit:limit",
     "event": "moorage.cli.event:event",
     "rollback": "moorage.cli.service:rollback",
     "wait": "moorage.cli.control:wait",

@@ -28,6 +28,7 @@ from moorage.sdk.connection import Connection, new_id
 from moorage.sdk.fleets import Fleets
 from moorage.sdk.gateways import Gateways
 from moorage.sdk.ledger import Ledger
+from moorage.sdk.limits import Limits
 from moorage.sdk.metrics import Metrics
 from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
 from moorage.sdk.services import Services
@@ -73,6 +74,7 @@ class Client:
         self.backends = Backends(self._connection, self.project)
         self.metrics = Metrics(self._connection, self.project)
         self.ledger = Ledger(self._connection, self.project)
+        self.limits = Limits(self._connection, self.project)
 
     def __enter__(self) -> Self:
         return self

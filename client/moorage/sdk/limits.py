@@ -9,7 +9,7 @@ from moorage.sdk.connection import Connection, new_id
 
 
 class Limits:
-    """`Client.limits`. A change is in force when it returns, unless its reply has `awaited_services`."""
+    """`Client.limits`. A change is in force when it returns."""
 
     def __init__(self, connection: Connection, project: str) -> None:
         self._connection = connection
@@ -35,6 +35,6 @@ class Limits:
         request = pb.SetLimitRequest(project=self._project, spec=spec, request_id=new_id())
         return self._connection.call(lambda: self._stub.SetLimit(request))
 
-    def delete(self, user: str = "") -> pb.DeleteLimitResponse:
+    def delete(self, user: str = "") -> None:
         request = pb.DeleteLimitRequest(project=self._project, user=user, request_id=new_id())
-        return self._connection.call(lambda: self._stub.DeleteLimit(request))
+        self._connection.call(lambda: self._stub.DeleteLimit(request))

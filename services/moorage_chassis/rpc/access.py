@@ -38,6 +38,10 @@ class Caller:
     name: str = ""
     admin: bool = False
 
+    def check_admin(self, deed: str) -> None:
+        if not self.admin:
+            raise PermissionDenied(f"Only a global admin may {deed}.")
+
 
 class Access:
     def __init__(self, service_key: str, world: World) -> None:

@@ -7,6 +7,22 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "ceilings",
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("allowance", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "user_name", name=op.f("pk_ceilings")),
+    )
+    op.create_table(
+        "expenses",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_expenses")),
+    )
+    op.create_index(op.f("ix_expenses_project"), "expenses", ["project"], unique=False)
+    op.create_table(
         "fleets",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("current_name", sa.String(), nullable=True),
@@ -20,6 +36,7 @@ def upgrade() -> None:
         sa.Column("failures", sa.BigInteger(), nullable=False),
         sa.Column("refill_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("problem", sa.String(), nullable=False),
+        sa.Column("applied_by", sa.String(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("message", sa.String(), nullable=False),
@@ -131,6 +148,7 @@ def upgrade() -> None:
         sa.Column("region", sa.String(), nullable=False),
         sa.Column("placement_group", sa.String(), nullable=False),
         sa.Column("rented_by", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
         sa.Column("deadline", sa.DateTime(timezone=True), nullable=False),
         sa.Column("phase", sa.String(), nullable=False),
         sa.Column("asks", sa.BigInteger(), nullable=False),

@@ -104,12 +104,13 @@ class Filler:
 
         await self._term.write(write)
 
-    def _try(self, tx: Transaction, order: Order, found: list[Rental] | Dead | Lack | str, anchor: Rental | None) -> None:
+    def _try(
+        self, tx: Transaction, order: Order, found: list[Rental] | Dead | Lack | str, anchor: Rental | None
+    ) -> None:
         now = _read(tx.session, order.id)
-        if isinstance(found, list):  # again, since other orders may have taken the room meanwhile
-            if now.headroom.lack(Load.of(each.offer for each in found)):
-                store.touch(tx, order)
-                return
+        if isinstance(found, list) and now.headroom.lack(Load.of(each.offer for each in found)):
+            store.touch(tx, order)  # other orders have taken the room while it looked
+            return
         if order.status == OrderStatus.waiting and now.fleet:
             if not _is_wanted(tx.session, order, now.fleet):
                 orders.release(tx, order)
@@ -149,9 +150,9 @@ class Filler:
         if leaving := next((host for host in hosts if host.removal_at), None):
             orders.fail(tx, order, f"`{leaving.name}` was removed")
         elif is_paying and headroom.spent:
-            orders.turn_back(tx, order, headroom.spent, headroom.digest)
+            orders.call_off(tx, order, headroom.spent)
         elif lack := headroom.lack(Load.of(each.offer for each in order.trail.followers)):  # a quota was lowered
-            orders.turn_back(tx, order, lack.why, b"")
+            orders.call_off(tx, order, lack.why)
         elif followers := list(order.trail.followers):
             if all(host.machine and host.machine.phase == Phase.MADE for host in hosts):
                 orders.edit(order).ClearField("followers")

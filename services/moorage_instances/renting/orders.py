@@ -64,6 +64,13 @@ def turn_back(tx: Transaction, order: Order, why: str, digest: bytes) -> None:
     wait(tx, order, why)
 
 
+def call_off(tx: Transaction, order: Order, why: str) -> None:
+    """A limit stops a try that is under way. Its place was not at fault, so it may be tried again."""
+    trail = edit(order)
+    del trail.closed[:], trail.offers[:]
+    turn_back(tx, order, why, b"")
+
+
 def note(tx: Transaction, order: Order, step: str) -> None:
     order.message, order.moved_at = step[:MAX_MESSAGE], tx.now
     edit(order).steps.append(order.message)

@@ -4,13 +4,14 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+from google.protobuf.empty_pb2 import Empty
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1.internal_pb2 import WatchAccessRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
 from moorage.api.ledger.v1 import limits_pb2 as pb
-from moorage.errors import InvalidArgument, NotFound, PermissionDenied, Violation
+from moorage.errors import FailedPrecondition, InvalidArgument, NotFound, Violation
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
@@ -46,20 +47,20 @@ class LimitApi:
                 return self._messages(session, [limit])[0]
             raise NotFound("That limit was set, and has been removed since.", reason="LIMIT_NOT_FOUND")
 
-        _check_admin(caller)
+        caller.check_admin("change limits")
         _check(request.spec)
         if request.spec.user and not await self._is_user(request.spec.user):
             raise NotFound(f"There is no user `{request.spec.user[:60]}`.", reason="USER_NOT_FOUND")
         await self._change(request, caller, lambda tx: store.put(tx, request.project, request.spec))
         return await self._db.read(read)
 
-    async def delete_limit(self, request: pb.DeleteLimitRequest, caller: Caller) -> pb.DeleteLimitResponse:
-        _check_admin(caller)
-        awaited = await self._change(request, caller, lambda tx: store.remove(tx, request.project, request.user))
-        return pb.DeleteLimitResponse(awaited_services=awaited)
+    async def delete_limit(self, request: pb.DeleteLimitRequest, caller: Caller) -> Empty:
+        caller.check_admin("change limits")
+        await self._change(request, caller, lambda tx: store.remove(tx, request.project, request.user))
+        return Empty()
 
-    async def _change(self, request: object, caller: Caller, change: Callable[[Transaction], None]) -> list[str]:
-        """Returns the services that have not confirmed it in time."""
+    async def _change(self, request: object, caller: Caller, change: Callable[[Transaction], None]) -> None:
+        """Returns once every service that heeds limits has confirmed it."""
 
         def write(tx: Transaction) -> int:
             def act() -> str:
@@ -74,7 +75,11 @@ class LimitApi:
                 async with asyncio.timeout(PATIENCE):
                     while await self._db.read(awaited):
                         await alarm.wait()
-        return await self._db.read(awaited)
+        if late := await self._db.read(awaited):
+            raise FailedPrecondition(
+                f"The change is stored, but not yet in force in {' and '.join(late)}. The server keeps trying.",
+                reason="LIMIT_NOT_IN_FORCE",
+            )
 
     async def _is_user(self, name: str) -> bool:
         """A limit on a mistyped name would hold nobody."""
@@ -102,11 +107,6 @@ class LimitApi:
             )
             for limit in limits
         ]
-
-
-def _check_admin(caller: Caller) -> None:
-    if not caller.admin:
-        raise PermissionDenied("Only a global admin may change limits.")
 
 
 def _check(spec: pb.LimitSpec) -> None:

@@ -7,6 +7,13 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "handovers",
+        sa.Column("service", sa.String(), nullable=False),
+        sa.Column("wanted", sa.BigInteger(), nullable=False),
+        sa.Column("confirmed", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("service", name=op.f("pk_handovers")),
+    )
+    op.create_table(
         "history",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
@@ -51,6 +58,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("attempt_id", "instance_id", "hour", name=op.f("pk_idle_times")),
     )
     op.create_table(
+        "limits",
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("spec", sa.LargeBinary(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("spent_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("told_percent", sa.BigInteger(), nullable=False),
+        sa.Column("told_for", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("project", "user_name", name=op.f("pk_limits")),
+    )
+    op.create_table(
         "tenures",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
@@ -58,6 +76,7 @@ def upgrade() -> None:
         sa.Column("volume", sa.String(), nullable=False),
         sa.Column("fleet", sa.String(), nullable=False),
         sa.Column("backend", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
         sa.Column("price", sa.Double(), nullable=False),
         sa.Column("gpus", sa.BigInteger(), nullable=False),
         sa.Column("began_at", sa.DateTime(timezone=True), nullable=False),
