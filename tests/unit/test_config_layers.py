@@ -51,8 +51,9 @@ def test_a_profile_is_found_by_name_in_the_repository_and_then_at_home():
 
 def test_a_profiles_refused_key_is_named_in_its_own_file():
     write(".dstack/profiles.yml", "profiles:\n- name: p\n  default: true\n  schedule: {cron: 0 9 * * mon}")
+    assert spec_of(TASK).schedule.cron == ["0 9 * * mon"]
     with pytest.raises(InvalidArgument, match=r"profiles.yml:4: `profiles\[0\].schedule` is refused"):
-        spec_of(TASK)
+        spec_of("type: service\nimage: server\nport: 80")
     assert "schedule` is refused" in foresee(read("run.yml"), Path.cwd())[0].message
 
 

@@ -37,13 +37,14 @@ class Node:
     values: int = 1
     text: int = 0
     depth: int = 0
+    typed: str = ""
 
-    def plain(self) -> Any:
+    def plain(self, *, null_is_text: bool = False) -> Any:
         if isinstance(self.value, list):
-            return [item.plain() for item in self.value]
+            return [item.plain(null_is_text=null_is_text) for item in self.value]
         if isinstance(self.value, dict):
-            return {key: item.plain() for key, item in self.value.items()}
-        return self.value
+            return {key: item.plain(null_is_text=null_is_text) for key, item in self.value.items()}
+        return self.typed if null_is_text and self.typed else self.value
 
     def locate(self, path: KeyPath) -> tuple[int, KeyPath]:
         """The line of as much of the path as the file spells out, and that much of the path as it is spelt."""
@@ -122,7 +123,7 @@ class _Composer:
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value in _NULLS
             text = f"! {event.value}" if event.tag == "!" and not event.style else event.value  # a negated command
-            node = self._counted(Node(line, None if is_null else text, text=len(text)), line, depth)
+            node = self._counted(Node(line, None if is_null else text, text=len(text), typed=text), line, depth)
         else:
             node = self._collection(self._counted(Node(line, None), line, depth), event, depth)
         if event.anchor:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from moorage.config.model import Model
 from moorage.config.problems import KeyPath, quoted
+from moorage.wire.sweeps import REFERENCE
 
 # `$$` stands for `$` only where a shell would read that `$`, so that a lone `$$` is still the shell's process id.
 _SPECIAL = re.compile(r"\$\$(?=[\w{($])|(?<=\$\$)\$\$|\$\{\{(?:([^{}]{0,200})\}\})?")
@@ -15,6 +16,7 @@ _VARIABLES = {
     "args": re.compile(r"run\.args"),
     "address": re.compile(r"groups\[\d+]\.(nodes|replicas)\[\d+]\.IP_ADDRESS"),
     "node": re.compile(r"dstack\.(node_rank|job_num)"),
+    "matrix": re.compile(r"matrix\.\w+", re.ASCII),
     "project": re.compile(r"run\.project_name"),
 }
 _EXAMPLES = {
@@ -23,13 +25,14 @@ _EXAMPLES = {
     "args": "run.args",
     "address": "groups[0].nodes[0].IP_ADDRESS",
     "node": "dstack.node_rank",
+    "matrix": "matrix.NAME",
     "project": "run.project_name",
 }
-_IN_COMMANDS = ("args", "secrets", "address")
+_IN_COMMANDS = ("args", "secrets", "address", "matrix")
 _PLACES = {
     "commands.*": _IN_COMMANDS,
     "groups.*.commands.*": _IN_COMMANDS,
-    "env.*": ("secrets",),
+    "env.*": ("secrets", "matrix"),
     "registry_auth.username": ("env", "secrets"),
     "registry_auth.password": ("env", "secrets"),
     "probes.*.url": ("env",),
@@ -47,39 +50,42 @@ class Use(NamedTuple):
     """Why it is not valid there, if it is not."""
 
 
-def uses_in(configuration: Model) -> Iterator[Use]:
-    declared = getattr(configuration, "env", {})
+def uses_in(configuration: Model, *, for_sweep: bool = False) -> Iterator[Use]:
+    """`for_sweep` is for flags, which are laid over a file."""
+    declared, is_sweep = getattr(configuration, "env", {}), for_sweep or getattr(configuration, "is_sweep", False)
     for place, kinds in _PLACES.items():
         for path, text in _texts_at(configuration, place.split("."), ()):
             for match in _SPECIAL.finditer(text):
-                if match.group() != "$$":
-                    variable = (match[1] or "").strip()
-                    yield Use(
-                        path,
-                        variable,
-                        _problem(variable, kinds, declared)
-                        if match[1] is not None
-                        else "has `${{` without `}}`. Write `$${{` for the text itself",
-                    )
+                variable = (match[1] or "").strip()
+                if match.group() == "$$":
+                    if is_sweep and REFERENCE.match(text, match.start() + 1):  # the server would fill it all the same
+                        yield Use(path, variable, "has `$${{ matrix`, which a sweep cannot keep as text")
+                elif match[1] is None:
+                    yield Use(path, variable, "has `${{` without `}}`. Write `$${{` for the text itself")
+                else:
+                    yield Use(path, variable, _problem(variable, kinds, declared, is_sweep=is_sweep))
 
 
 def fill(text: str, value_of: Callable[[str], str]) -> str:
-    """A node's address is left for the server, which alone knows it."""
+    """A node's address and a member's value are left for the server, which alone knows them."""
 
     def filled(match: re.Match[str]) -> str:
-        if _VARIABLES["address"].fullmatch(variable := (match[1] or "").strip()):
+        variable = (match[1] or "").strip()
+        if any(_VARIABLES[kind].fullmatch(variable) for kind in ("address", "matrix")):
             return f"${{{{ {variable} }}}}"
         return "$" if match.group() == "$$" else value_of(variable)
 
     return _SPECIAL.sub(filled, text)
 
 
-def _problem(variable: str, kinds: tuple[str, ...], declared: dict[str, Any]) -> str:
+def _problem(variable: str, kinds: tuple[str, ...], declared: dict[str, Any], *, is_sweep: bool) -> str:
     shown, name = quoted(f"${{{{ {variable} }}}}"), variable.removeprefix("env.")
     if not any(_VARIABLES[kind].fullmatch(variable) for kind in kinds):
         if name != variable and kinds == _IN_COMMANDS:
             return f"has {shown}, which commands do not know. Write {quoted(f'${name}')}"
         return f"has {shown}. Here there is only {' and '.join(f'`{_EXAMPLES[kind]}`' for kind in kinds)}"
+    if variable.startswith("matrix.") and not is_sweep:
+        return f"has {shown}, which needs a task with `matrix` or `array`"
     return (
         f"has {shown}, and `env` has no {quoted(name)}. Add it there"
         if name != variable and name not in declared

@@ -74,8 +74,10 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
         warn(warning.in_file(reading.file, "warning: "))
     for _, phrase in advice_on(choices.keys):
         warn(f"warning: --gpu {phrase}.")
+    runs = [found.model for found in reading.documents if isinstance(found.model, Runnable)]
+    for_sweep = all(isinstance(run, Task) and run.is_sweep for run in runs)
     for path, phrase in (
-        *((use.path, use.problem) for use in uses_in(choices.keys) if use.problem),
+        *((use.path, use.problem) for use in uses_in(choices.keys, for_sweep=for_sweep) if use.problem),
         *refusals_of(choices.keys),
     ):
         raise InvalidArgument(f"The flag for `{path[0]}` {phrase}.")
@@ -87,7 +89,7 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
     for phrase in _variable_problems(choices.keys.env, choices.variables):
         raise InvalidArgument(f"--env {phrase}.")
     _check_as_a_whole(reading, choices)
-    has_runs = any(isinstance(found.model, Runnable) for found in reading.documents)
+    has_runs = bool(runs)
     profile = find_profile(choices.profile, folder) if choices.use_profile and has_runs else None
     specs: list[Spec] = []
     for found in reading.documents:
@@ -184,7 +186,7 @@ def _check_as_a_whole(reading: Reading, choices: Choices) -> None:
 def _layered(task: Runnable, flags: Task, profile: FoundProfile | None, warn: Callable[[str], None]) -> Runnable:
     if profile:
         keys = profile.profile.model_fields_set & Placement.model_fields.keys() - task.model_fields_set
-        _check_profile(profile, keys - flags.model_fields_set, warn)
+        _check_profile(profile, task.type, keys - flags.model_fields_set, warn)
         task = task.model_copy(update={key: getattr(profile.profile, key) for key in keys})
     changes = {key: getattr(flags, key) for key in flags.model_fields_set}
     changes["env"] = task.env | flags.env
@@ -202,7 +204,7 @@ def _merged(base: Any, over: Any) -> Any:
     return base.model_copy(update={key: getattr(over, key) for key in over.model_fields_set})
 
 
-def _check_profile(found: FoundProfile, keys: set[str], warn: Callable[[str], None]) -> None:
+def _check_profile(found: FoundProfile, run_type: str, keys: set[str], warn: Callable[[str], None]) -> None:
     """Only what the run takes from it counts."""
     reading, place = found.reading, ("profiles", found.position)
     for warning in reading.warnings:
@@ -210,7 +212,7 @@ def _check_profile(found: FoundProfile, keys: set[str], warn: Callable[[str], No
             warn(warning.in_file(reading.file, "warning: "))
     refusals = [
         ((*place, *path), f"{phrase}, or add --no-profile")
-        for path, phrase in refusals_of(found.profile)
+        for path, phrase in refusals_of(found.profile, run_type)
         if path[0] in keys
     ]
     if refusals:

@@ -11,6 +11,7 @@ from moorage.config.model import Conflict, Dropped, Model, closest
 from moorage.config.problems import quoted
 from moorage.config.quantities import OFF, ON, Count, Duration, IdleLimit, Limit
 from moorage.wire.backends import BACKENDS, backend_named
+from moorage.wire.queue_rules import MAX_CRON_LINE, MAX_CRON_LINES
 from moorage.wire.renting import tag_problem
 
 SHORTEST_WINDOW = 300
@@ -33,7 +34,7 @@ def _tags(tags: dict[str, str]) -> dict[str, str]:
 
 def _cron(text: str) -> str:
     try:
-        if len(text.split()) != 5 or len(text) > 500:
+        if len(text.split()) != 5 or len(text) > MAX_CRON_LINE:
             raise CronSimError("It needs five fields")
         CronSim(text, datetime(2000, 1, 1, tzinfo=UTC))
     except CronSimError as error:
@@ -84,7 +85,7 @@ class Schedule(Model):
 
     cron: Annotated[
         list[Annotated[str, AfterValidator(_cron)]],
-        Field(min_length=1, max_length=100),
+        Field(min_length=1, max_length=MAX_CRON_LINES),
         BeforeValidator(
             lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
         ),
@@ -191,7 +192,7 @@ class Placement(Renting):
     stop_criteria: Literal["all-done", "master-done"] = "all-done"
     """Whether a run is done with all of its nodes, or with the first."""
     schedule: Schedule | None = None
-    """Starts the run at set times."""
+    """Starts the run at set times, until it is stopped. Not for a service or a sweep."""
     fleets: list[Reference] = []
     """The fleets that may be used."""
     instances: Annotated[list[InstanceChoice], Field(min_length=1)] | None = None

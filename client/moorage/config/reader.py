@@ -10,7 +10,9 @@ from typing import Any
 
 from moorage.config import document, to_service
 from moorage.config.advice import advice_on
+from moorage.config.batch import stray_references
 from moorage.config.document import Node, lookalike_in
+from moorage.config.graph import graph_problems
 from moorage.config.infrastructure import Fleet, Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, check, closest, problem_at
@@ -81,6 +83,9 @@ def read_content(content: bytes, file: str, kind: type[Model] | None = None) -> 
         errors.append(Problem(roots[most].line, "", f"has more than {most:,} document{'s' * (most > 1)}."))
     for root in roots[:most]:
         _read_document(root, kind, reading)
+    runs = [(found, found.model) for found in reading.documents if isinstance(found.model, Run)]
+    for index, path, phrase in graph_problems([run for _, run in runs]):
+        errors += runs[index][0].problems([(path, phrase)])
     reading.errors, reading.warnings = (
         sorted(dict.fromkeys(each), key=lambda problem: problem.line) for each in (reading.errors, reading.warnings)
     )
@@ -97,6 +102,9 @@ def _read_document(root: Node, kind: type[Model] | None, reading: Reading) -> No
     if (kind := kind or _kind_of(data)) is None:
         reading.errors.append(_type_problem(data, root))
         return
+    if isinstance(root.value, dict) and isinstance(data.get("matrix"), dict):
+        data["matrix"] = root.value["matrix"].plain(null_is_text=True)
+    strays = [problem_at(root, path, phrase) for path, phrase in stray_references(data)]
     model, problems, bad_keys = check(kind, data, root)
     reading.errors += problems
     while model is None and (rest := _without(data, bad_keys, problems)) != data:  # the rest may have problems too
@@ -111,6 +119,8 @@ def _read_document(root: Node, kind: type[Model] | None, reading: Reading) -> No
         )
         reading.errors += [problem for problem in broken if not _concerns(problem, bad_keys)]
         reading.warnings += found.problems(advice_on(model))
+    stray_lines = {problem.line for problem in strays}  # whatever else is wrong there only follows from it
+    reading.errors[:] = [*(problem for problem in reading.errors if problem.line not in stray_lines), *strays]
 
 
 def _without(data: dict[str, Any], bad_keys: set[str], problems: list[Problem]) -> dict[str, Any]:
@@ -157,7 +167,7 @@ def _broken_rules(model: Model) -> list[tuple[KeyPath, str]]:
 def _key_of(run: Run, field: KeyPath) -> KeyPath:
     """The key that a field of the spec came from."""
     match field:
-        case ("venue" | "dev_environment", *rest) if rest:
+        case ("venue" | "dev_environment" | "sweep", *rest) if rest:
             return tuple(rest)
         case ("service", *rest):
             return to_service.key_of(tuple(rest))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from moorage.config.batch import Dependencies, Matrix, MemberCount
 from moorage.config.entries import Environment, FileMapping, Mount, Port, RegistryAuth, Repo
 from moorage.config.model import Conflict, Dropped, Model, Text, refuse_together
 from moorage.config.placement import Placement
@@ -78,6 +79,12 @@ class Run(Placement):
     """What each job needs of its host."""
     priority: Annotated[int, Field(ge=0, le=100)] = 0
     """0 to 100. Higher starts first."""
+    preemptible: bool = False
+    """It yields to a higher priority, with `stop_signal` and `stop_grace`, and then waits for its turn again."""
+    depends_on: Dependencies = []
+    """The runs that must end first: one, or a list."""
+    max_cost: Annotated[float, Field(gt=0)] | None = None
+    """Stops it once its attempts together have cost this many dollars."""
     stop_signal: Annotated[str, BeforeValidator(_signal), Field(examples=list(STOP_SIGNALS))] | None = None
     """The signal that asks the job to end. The default is `SIGINT`."""
     stop_grace: Duration | None = None
@@ -131,6 +138,23 @@ class Task(Run):
     """How many hosts run it together."""
     groups: Annotated[list[NodeGroup], Field(min_length=1), AfterValidator(unique_names)] | None = None
     """Nodes that differ from each other."""
+    matrix: Matrix | None = None
+    """Makes it a sweep, with a member for each combination of these lists' values, as `${{ matrix.NAME }}`."""
+    array: MemberCount | None = None
+    """Makes it a sweep of this many members, which differ in `${{ matrix.index }}`, from 0."""
+    max_parallel: Positive | None = None
+    """How many members of the sweep may be queued or running at once. The default is any number."""
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.matrix or self.array)
+
+    @model_validator(mode="after")
+    def _one_kind_of_sweep(self) -> Self:
+        refuse_together(self, "matrix", ("array",))
+        if self.max_parallel and not self.is_sweep:
+            raise Conflict("max_parallel", "needs `matrix` or `array`")
+        return self
 
     @model_validator(mode="after")
     def _groups_or_not(self) -> Self:

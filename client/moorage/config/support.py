@@ -24,12 +24,14 @@ _NO_RENTING = f"Moorage rents only on {', '.join(RENTING)}"
 REFUSED_IN_RUNS = {
     "backend_options": _NO_RENTING,
     "dstack": "Moorage does not serve dstack's API",
-    "schedule": "Moorage starts a run only when it is applied",
 }
 REFUSED_BY_TYPE = {
     "task": REFUSED_IN_RUNS,
     "dev-environment": {**REFUSED_IN_RUNS, "version": "the editor installs its own server when it connects"},
-    "service": REFUSED_IN_RUNS,
+    "service": {
+        **REFUSED_IN_RUNS,
+        **dict.fromkeys(("depends_on", "max_cost", "preemptible", "schedule"), "a service runs until it is stopped"),
+    },
     "gateway": dict.fromkeys(
         ("backend", "region", "instance_type", "public_ip", "load_balancer", "replicas", "tags"), _OWN_ENVOYS
     ),
@@ -53,9 +55,8 @@ REFUSED_WHERE_RENTING = {
 } | {"preview_features": "Moorage has no features in preview", "proxy_jump": NO_JUMP}
 
 
-def refusals_of(model: Model) -> Refusals:
-    """For a configuration of any type, a profile, or the server's settings."""
-    kind = getattr(model, "type", None)
+def refusals_of(model: Model, run_type: str = "task") -> Refusals:
+    """For a configuration of any type, the server's settings, or a profile as a run of `run_type` would take it."""
     if isinstance(model, Settings):
         yield from _refusals_of_settings(model)
     elif isinstance(model, Backend):
@@ -63,7 +64,7 @@ def refusals_of(model: Model) -> Refusals:
     elif isinstance(model, Volume) and model.backend not in (able := (*RENTING, *OWN_HOSTS)):
         yield ("backend",), f"cannot be `{model.backend}`. Moorage has volumes on {', '.join(able)}"
     else:
-        yield from _refused_keys(model, REFUSED_BY_TYPE[kind or "task"], ())
+        yield from _refused_keys(model, REFUSED_BY_TYPE[getattr(model, "type", run_type)], ())
         for use in uses_in(model):
             if use.variable.startswith("secrets."):
                 advice = "Moorage stores no secrets. List the name in `env` without a value, to take it from your shell"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from moorage.api.jobs.v1 import spec_pb2
+from moorage.api.jobs.v1 import batch_pb2, spec_pb2
 from moorage.config.interpolation import fill
 from moorage.config.runs import DevEnvironment, Run, Task
 from moorage.config.services import Service
@@ -18,6 +18,11 @@ _STARTUP_ORDERS = {
     "any": spec_pb2.STARTUP_ORDER_UNSPECIFIED,
     "master-first": spec_pb2.STARTUP_ORDER_MASTER_FIRST,
     "workers-first": spec_pb2.STARTUP_ORDER_WORKERS_FIRST,
+}
+_CONDITIONS = {
+    "success": batch_pb2.CONDITION_UNSPECIFIED,
+    "failure": batch_pb2.CONDITION_FAILURE,
+    "either": batch_pb2.CONDITION_EITHER,
 }
 
 
@@ -47,8 +52,13 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         idle_duration=limit_message(run.idle_duration),
         stop_duration=limit_message(run.stop_duration),
     )
+    if not isinstance(run, Service):  # `apply` refuses these keys there, and dstack's files that have one stay valid
+        spec.MergeFrom(_queue_terms(run))
     if isinstance(run, Task):
         _add_nodes(spec, run, value_of)
+        if run.is_sweep:
+            axes = [batch_pb2.Axis(name=name, values=values) for name, values in (run.matrix or {}).items()]
+            spec.sweep.CopyFrom(batch_pb2.SweepSpec(matrix=axes, array=run.array, max_parallel=run.max_parallel))
     elif isinstance(run, Service):
         spec.nodes = run.nodes if run.nodes > 1 else 0
         spec.service.CopyFrom(service_message(run, value_of))
@@ -85,6 +95,15 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
             skip_if_exists=repo.if_exists == "skip",
         )
     return spec
+
+
+def _queue_terms(run: Run) -> spec_pb2.RunSpec:
+    return spec_pb2.RunSpec(
+        preemptible=run.preemptible,
+        depends_on=[batch_pb2.Dependency(run=each.run, on=_CONDITIONS[each.on]) for each in run.depends_on],
+        schedule=batch_pb2.Schedule(cron=run.schedule.cron) if run.schedule else None,
+        max_cost=run.max_cost,
+    )
 
 
 def _add_nodes(spec: spec_pb2.RunSpec, task: Task, value_of: Callable[[str], str]) -> None:

@@ -1,5 +1,7 @@
 """The order in which the runs of a graph are submitted."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -17,16 +19,10 @@ def in_order(specs: Sequence[RunSpec]) -> list[int]:
     for name, count in Counter(spec.name for spec in specs if spec.name).items():
         if count > 1:
             raise InvalidArgument(f"Two runs are named `{name}`. Give each a name of its own.")
-    named = {spec.name: index for index, spec in enumerate(specs)}
-    needs = {
-        index: [named[each.run] for each in spec.depends_on if each.run in named] for index, spec in enumerate(specs)
-    }
-    sorter = TopologicalSorter(needs)
-    try:
-        sorter.prepare()
-    except CycleError as error:
-        cycle = " -> ".join(f"`{specs[index].name}`" for index in reversed(error.args[1]))
-        raise InvalidArgument(f"`depends_on` goes round in a circle: {cycle}.") from None
+    if cycle := cycle_in(specs):
+        raise InvalidArgument(f"`depends_on` goes round in a circle: {drawn(specs, cycle)}.")
+    sorter = _sorter(specs)
+    sorter.prepare()
     order: list[int] = []
     ready: set[int] = set()
     while ready := ready | set(sorter.get_ready()):
@@ -34,3 +30,22 @@ def in_order(specs: Sequence[RunSpec]) -> list[int]:
         ready.remove(order[-1])
         sorter.done(order[-1])
     return order
+
+
+def cycle_in(specs: Sequence[RunSpec]) -> list[int]:
+    """Indexes of which each depends on the next, with the first again at the end. Empty if there is no cycle."""
+    try:
+        _sorter(specs).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def drawn(specs: Sequence[RunSpec], cycle: Sequence[int]) -> str:
+    return " -> ".join(f"`{specs[index].name}`" for index in cycle)
+
+
+def _sorter(specs: Sequence[RunSpec]) -> TopologicalSorter[int]:
+    named = {spec.name: index for index, spec in enumerate(specs) if spec.name}
+    needs = ([named[each.run] for each in spec.depends_on if each.run in named] for spec in specs)
+    return TopologicalSorter(dict(enumerate(needs)))

@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from moorage.api.jobs.v1.batch_pb2 import Condition, SweepSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire import sweeps
-from moorage.wire.shell_words import Quoting
+from moorage.wire.shell_words import PLAIN, Quoting
 from moorage.wire.spec_rules import Problems
 
 MAX_MEMBERS = 100_000
@@ -20,6 +20,8 @@ MAX_DEPENDENCIES = 100
 MAX_CRON_LINES = 10
 MAX_CRON_LINE = 200
 AXIS_NAME = re.compile(r"[A-Za-z_]\w{0,39}", re.ASCII)
+
+_ONLY_PLAIN = {Quoting.LITERAL: "in a quoted here-document", Quoting.ARITHMETIC: "in arithmetic"}
 
 
 def queue_problems(spec: RunSpec) -> Problems:
@@ -86,17 +88,15 @@ def _sweep(sweep: SweepSpec) -> Problems:
                 yield "sweep.matrix", f"has the key {axis.name[:60]!r}. Use up to 40 letters, digits and underscores"
             elif axis.name.upper() in [earlier.name.upper() for earlier in sweep.matrix[:index]]:
                 yield "sweep.matrix", f"has `{axis.name}` twice, in small letters or capitals"
-            elif any(len(value.encode()) > MAX_VALUE for value in axis.values):
-                yield f"sweep.matrix.{axis.name}", "has a value of more than 4 KiB"
+            elif any(len(value.encode()) > MAX_VALUE or "\0" in value for value in axis.values):
+                yield f"sweep.matrix.{axis.name}", "has a value of more than 4 KiB, or with a NUL character"
 
 
 def _references(spec: RunSpec) -> Problems:
     axes = {axis.name: list(axis.values) for axis in spec.sweep.matrix} or {sweeps.ARRAY_AXIS: []}
-    odd = {name for name, values in axes.items() if not all(map(sweeps.PLAIN.fullmatch, values))}
-    uses = [
-        (f"env.{key[:60]}", name, Quoting.NONE)
-        for key, text in spec.env.items()
-        for name in sweeps.REFERENCE.findall(text)
+    odd = {name for name, values in axes.items() if not all(map(PLAIN.fullmatch, values))}
+    uses: list[tuple[str, str, Quoting | None]] = [
+        (f"env.{key[:60]}", name, None) for key, text in spec.env.items() for name in sweeps.REFERENCE.findall(text)
     ]
     for key, commands in sweeps.scripts_of(spec):
         for index, command in enumerate(commands):
@@ -104,9 +104,13 @@ def _references(spec: RunSpec) -> Problems:
     for field, name, quoting in dict.fromkeys(uses):
         if name not in axes:
             yield field, f"has `matrix.{name[:60]}`, and the sweep has only {', '.join(f'`{each}`' for each in axes)}"
-        elif quoting == Quoting.LITERAL and name in odd and not spec.entrypoint:
-            variable = sweeps.variable_of(name)
-            yield (
-                field,
-                f"has `matrix.{name}` in a quoted here-document, which is no place for every value. Read `{variable}`",
-            )
+        elif quoting and not spec.entrypoint and (problem := _misplaced(spec, name, quoting, is_odd=name in odd)):
+            yield field, f"has `matrix.{name}` {problem}"
+
+
+def _misplaced(spec: RunSpec, name: str, quoting: Quoting, *, is_odd: bool) -> str:
+    """Why a value could not reach the command as it is."""
+    place = _ONLY_PLAIN.get(quoting, "") if sweeps.has_posix_shell(spec) else "for a `shell` that is not like sh"
+    if place and is_odd:
+        return f"{place}, where a value may have only letters, digits and @%+=:,./-_. Read `{sweeps.variable_of(name)}`"
+    return "right after `\\` or `$`, which would change its value" * (quoting == Quoting.ESCAPED and not place)

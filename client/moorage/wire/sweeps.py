@@ -1,21 +1,26 @@
 """The members of a sweep."""
 
 import math
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, MutableSequence
 
 from moorage.api.jobs.v1.batch_pb2 import SweepSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire.messages import copy_of
-from moorage.wire.shell_words import Quoting, quotings
+from moorage.wire.shell_words import POSIX_SHELLS, Quoting, is_inert, quotings
 from moorage.wire.variables import with_prefixes
 
 REFERENCE = re.compile(r"\$\{\{\s*matrix\.(\w+)\s*\}\}", re.ASCII)
 ARRAY_AXIS = "index"
-PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
-"""A value that means the same to a shell wherever it stands."""
 
-_EXPANSIONS = {Quoting.NONE: '"${%s}"', Quoting.DOUBLE: "${%s}", Quoting.SINGLE: "'\"${%s}\"'"}
+_EXPANSIONS = {
+    Quoting.NONE: '"${%s}"',
+    Quoting.DOUBLE: "${%s}",
+    Quoting.SINGLE: "'\"${%s}\"'",
+    Quoting.DOLLAR_SINGLE: "'\"${%s}\"$'",
+    Quoting.ARITHMETIC: "${%s}",
+}
 
 
 def member_count(sweep: SweepSpec) -> int:
@@ -37,7 +42,7 @@ def member_spec(spec: RunSpec, index: int) -> RunSpec:
 
 
 def widest_member(spec: RunSpec) -> RunSpec:
-    """No member's spec is larger, so what holds for this one holds for all."""
+    """The one with the longest values, which stands for all when the spec is checked."""
     last = member_count(spec.sweep) - 1
     longest = {axis.name: max(axis.values, key=lambda value: len(value.encode())) for axis in spec.sweep.matrix}
     return _filled(spec, last, longest or values_of(spec.sweep, last))
@@ -50,9 +55,12 @@ def scripts_of(spec: RunSpec) -> Iterator[tuple[str, MutableSequence[str]]]:
 
 
 def references_in(command: str) -> list[tuple[str, Quoting]]:
-    matches = list(REFERENCE.finditer(command))
-    found = quotings(command, [match.start() for match in matches]) if matches else []
-    return [(match[1], quoting) for match, quoting in zip(matches, found, strict=True)]
+    parts = REFERENCE.split(command)
+    return list(zip(parts[1::2], quotings(parts[::2]), strict=True)) if len(parts) > 1 else []
+
+
+def has_posix_shell(spec: RunSpec) -> bool:
+    return not spec.entrypoint and posixpath.basename(spec.shell or "sh") in POSIX_SHELLS
 
 
 def _filled(spec: RunSpec, index: int, values: Mapping[str, str]) -> RunSpec:
@@ -60,24 +68,23 @@ def _filled(spec: RunSpec, index: int, values: Mapping[str, str]) -> RunSpec:
     member.ClearField("sweep")
     member.ClearField("depends_on")
     for _, commands in scripts_of(member):
-        commands[:] = [_command(command, values, has_shell=not spec.entrypoint) for command in commands]
+        commands[:] = [_command(spec, command, values) for command in commands]
     member.env.update({name: REFERENCE.sub(lambda match: values[match[1]], text) for name, text in spec.env.items()})
     member.env.update(with_prefixes({"SWEEP_INDEX": index, "SWEEP_SIZE": member_count(spec.sweep)}))
     member.env.update({variable_of(name): value for name, value in values.items()})
     return member
 
 
-def _command(command: str, values: Mapping[str, str], *, has_shell: bool) -> str:
+def _command(spec: RunSpec, command: str, values: Mapping[str, str]) -> str:
     """A value that a shell could act on travels in a variable, so that it is never read as code."""
-    references = iter(references_in(command))
-
-    def word(_: re.Match[str]) -> str:
-        name, quoting = next(references)
-        if not has_shell or PLAIN.fullmatch(values[name]):
-            return values[name]
-        return _EXPANSIONS.get(quoting, "${%s}") % variable_of(name)
-
-    return REFERENCE.sub(word, command)
+    if not has_posix_shell(spec):
+        return REFERENCE.sub(lambda match: values[match[1]], command)
+    pieces = REFERENCE.split(command)[::2]
+    written = pieces[:1]
+    for (name, quoting), after in zip(references_in(command), pieces[1:], strict=True):
+        is_text = quoting not in _EXPANSIONS or is_inert(values[name], quoting, "".join(written[-3:]), after)
+        written += [values[name] if is_text else _EXPANSIONS[quoting] % variable_of(name), after]
+    return "".join(written)
 
 
 def variable_of(name: str) -> str:

@@ -9,9 +9,9 @@ from signal import SIGKILL, Signals
 
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire.job_paths import WORKFLOW
+from moorage.wire.shell_words import POSIX_SHELLS
 from moorage.wire.variables import with_prefixes
 
-POSIX_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 # Unlike `set -e`, this leaves a command's own lines alone. The redirection hides it from `set -x`.
 _STOP_IF_FAILED = "; { case $? in 0) ;; *) exit $?;; esac; } 2>/dev/null; "
 # A container ends with its first process, so that must outstay the others. Process -1 is all the rest of the container.

@@ -1,0 +1,26 @@
+"""The rules for `depends_on` that span a file's documents."""
+
+from collections.abc import Iterator, Sequence
+
+from moorage.api.jobs.v1.batch_pb2 import Dependency
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.config.problems import KeyPath, quoted
+from moorage.config.runs import Run
+from moorage.config.services import Service
+from moorage.wire.pipelines import MAX_RUNS, cycle_in, drawn
+
+
+def graph_problems(runs: Sequence[Run]) -> Iterator[tuple[int, KeyPath, str]]:
+    """Each with the index of the run that has it."""
+    if len(runs) > MAX_RUNS and any(run.depends_on for run in runs):
+        yield MAX_RUNS, (), f"has `depends_on` and more than {MAX_RUNS} runs. Split it, or make a sweep"
+        return
+    endless = {run.name: "has a `schedule`" for run in runs if run.schedule}
+    endless |= {run.name: "is a service" for run in runs if isinstance(run, Service)}
+    for index, run in enumerate(runs):
+        for place, each in enumerate(run.depends_on):
+            if why := endless.get(each.run):
+                yield index, ("depends_on", place), f"names {quoted(each.run)}, which {why}, and never ends by itself"
+    specs = [RunSpec(name=run.name, depends_on=[Dependency(run=each.run) for each in run.depends_on]) for run in runs]
+    if len(cycle := cycle_in(specs)) > 2:  # one that names itself is told so
+        yield cycle[0], ("depends_on",), f"goes round in a circle: {drawn(specs, cycle)}"
