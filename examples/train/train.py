@@ -5,8 +5,8 @@ import os
 import random
 
 EPOCHS = int(os.environ.get("EPOCHS", "40"))
-HIDDEN = 24
-LEARNING_RATE = 0.02
+HIDDEN = int(os.environ.get("HIDDEN", "24"))
+LEARNING_RATE = float(os.environ.get("LEARNING_RATE", "0.02"))
 
 chance = random.Random(0)
 

@@ -82,7 +82,10 @@ def test_a_graph_is_ordered_by_what_it_needs_and_then_as_written():
         (TASK + "matrix:\n  lr: []", "4: `matrix.lr` must not be empty"),
         (TASK + "matrix:\n  lr: [[1]]", "4: `matrix.lr[0]` must be text"),
         (TASK + "matrix: {a-b: [1]}", "3: `matrix` has the key 'a-b'"),
-        (TASK + f"matrix: {dict.fromkeys('abcdef', [*range(7)])}", "3: `matrix` makes 117,649 members"),
+        (
+            TASK + f"matrix: {dict.fromkeys('abcdef', '@')}".replace("'@'", str([*range(7)])),
+            "3: `matrix` makes 117,649 members",
+        ),
         (TASK + "array: 100001", "3: `array` must be less than or equal to 100000"),
         (TASK + "matrix: {a: [1]}\narray: 2", "4: `array` cannot be set together with `matrix`"),
         (TASK + "max_parallel: 2", "3: `max_parallel` needs `matrix` or `array`"),

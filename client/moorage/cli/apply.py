@@ -5,7 +5,7 @@ import re
 import sys
 from itertools import compress, takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -16,19 +16,21 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
-from moorage.cli import describe, flags, options, service, ssh_hosts
-from moorage.cli.attachment import Attachment, Manner
+from moorage.cli import describe, flags, options, pipeline, service, ssh_hosts
+from moorage.cli.attachment import Manner
 from moorage.cli.control import await_stop
 from moorage.cli.fleet_changes import apply_fleet
 from moorage.cli.forwarding import check_address
 from moorage.cli.gateway import apply_gateway
-from moorage.cli.main import INTERRUPTED
 from moorage.cli.output import print_json, progress, say
 from moorage.cli.plan import show_plan
-from moorage.cli.service_attachment import ServiceAttachment
 from moorage.cli.volume import apply_volume
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.sdk.client import Client
+
+if TYPE_CHECKING:
+    from moorage.config.loading import Spec
+    from moorage.config.reader import Reading
 
 # How long a detached `apply` waits for the scheduler to confirm that nothing can fit the run.
 REFUSAL_PATIENCE = 2.0
@@ -86,20 +88,20 @@ def apply(
 
     The job's output goes to stdout, and the command exits with the job's exit code. Without -f, the file is
     .moorage.yml or .dstack.yml. Flags win over the file, and the file over its profile. ARGUMENTS, best put after --,
-    become ${{ run.args }} in its commands.
+    become ${{ run.args }} in its commands. The runs of one file are submitted together.
     """
-    if as_json and not detach:
-        raise click.UsageError("--json needs --detach, since stdout otherwise carries the job's output.")
+    options.check_json_is_detached(as_json=as_json, detach=detach)
     if file == "-" and not yes:
         raise click.UsageError("Reading from stdin needs -y, since the question could not be answered.")
     if not file and (first := next(iter(given["arguments"]), "")).endswith((".yml", ".yaml")):
         raise click.UsageError(f"Name the configuration with -f, as in `moorage apply -f {first}`.")
     check_address(host)
-    found = _read(file, given)
-    specs = [spec for spec in found if isinstance(spec, RunSpec)]
+    reading, found = _read(file, given)
+    specs = pipeline.ordered([spec for spec in found if isinstance(spec, RunSpec)])
     if not specs:
         _refuse_run_flags(FLEET_FLAGS if any(isinstance(spec, FleetSpec) for spec in found) else VOLUME_FLAGS)
     client = options.connect(project)
+    pipeline.check_names(client, reading, specs)
     manner = {"yes": yes, "detach": detach, "as_json": as_json}
     for each in found:
         if isinstance(each, VolumeSpec) and not apply_volume(client, each, **manner):
@@ -118,11 +120,8 @@ def apply(
     specs = [spec if keeps else _upload(client, spec) for spec, keeps in zip(specs, updated, strict=True)]
     replacing = (plan.HasField("active_run") and not keeps for plan, keeps in zip(plans, updated, strict=True))
     _make_way(client, list(compress(specs, replacing)), force=force or not yes)
-    runs = [
-        _update(client, spec, plan) if keeps else _submit(client, spec)
-        for spec, plan, keeps in zip(specs, plans, updated, strict=True)
-    ]
-    sys.exit(_leave(client, runs, plans, as_json) if detach else _follow(client, runs, Manner(host=host)))
+    runs = _submit(client, specs, plans, updated)
+    sys.exit(_leave(client, runs, plans, as_json) if detach else pipeline.follow(client, runs, Manner(host=host)))
 
 
 def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
@@ -154,12 +153,22 @@ def _upload(client: Client, spec: RunSpec) -> RunSpec:
         return client.upload(spec, show)
 
 
-def _submit(client: Client, spec: RunSpec) -> Run:
-    run = client.apply(spec)
-    say(f"Submitted `{run.name}`.")
-    if ssh_hosts.is_remembered(run.name) and not run.HasField("deployment"):  # it leads to an earlier run of that name
-        ssh_hosts.remember(client, run, quietly=True)
-    return run
+def _submit(client: Client, specs: list[RunSpec], plans: list[RunPlan], updated: list[bool]) -> list[Run]:
+    """Services and updates go one by one. The rest go together, all or none."""
+    runs: dict[int, Run] = {}
+    for index, (spec, plan) in enumerate(zip(specs, plans, strict=True)):
+        if updated[index]:
+            runs[index] = _update(client, spec, plan)
+        elif spec.HasField("service"):
+            runs[index] = client.apply(spec)
+            say(f"Submitted `{runs[index].name}`.")
+    rest = [index for index in range(len(specs)) if index not in runs]
+    for index, run in zip(rest, pipeline.submit(client, [specs[index] for index in rest]), strict=True):
+        runs[index] = run
+        say(f"Submitted `{run.name}`.")
+        if ssh_hosts.is_remembered(run.name) and run.jobs:  # it leads to an earlier run of that name
+            ssh_hosts.remember(client, run, quietly=True)
+    return [runs[index] for index in range(len(specs))]
 
 
 def _update(client: Client, spec: RunSpec, plan: RunPlan) -> Run:
@@ -173,16 +182,16 @@ def _update(client: Client, spec: RunSpec, plan: RunPlan) -> Run:
     return run
 
 
-def _read(file: str | None, given: dict[str, Any]) -> list[RunSpec | FleetSpec | VolumeSpec | GatewaySpec]:
+def _read(file: str | None, given: dict[str, Any]) -> tuple["Reading", list["Spec"]]:
     from moorage.config import loading, reader
-
-    def warn(text: str) -> None:
-        say(text, "yellow")
 
     choices, path = flags.choices_of(given), Path(file or "")
     if file == "-":
-        return loading.specs_of(reader.read_stdin(), Path.cwd(), choices, warn)
-    return loading.load(loading.default_file(path) if os.path.isdir(path) else path, choices, warn)
+        reading, folder = reader.read_stdin(), Path.cwd()
+    else:
+        path = loading.default_file(path) if os.path.isdir(path) else path
+        reading, folder = reader.read(path), path.absolute().parent
+    return reading, loading.specs_of(reading, folder, choices, lambda text: say(text, "yellow"))
 
 
 def _confirm(plans: list[RunPlan], updated: list[bool]) -> None:
@@ -196,20 +205,9 @@ def _confirm(plans: list[RunPlan], updated: list[bool]) -> None:
         options.confirm("Update it?" if is_service else "Change `inactivity_duration` in place?", default=True)
 
 
-def _follow(client: Client, runs: list[Run], manner: Manner) -> int:
-    """One after the other, so that their output is not mixed. The first failure gives the exit code."""
-    codes = []
-    for run in runs:
-        attachment = (ServiceAttachment if run.HasField("deployment") else Attachment)(client, run, manner)
-        codes.append(attachment.exit_code())
-        if attachment.detached:
-            return INTERRUPTED
-    return next(filter(None, codes), 0)
-
-
 def _leave(client: Client, runs: list[Run], plans: list[RunPlan], as_json: bool) -> int:
     for index, plan in enumerate(plans):
-        if plan.refusal and runs[index].jobs:
+        if plan.refusal and _is_queued(runs[index]):
             runs[index] = _await_refusal(client, runs[index])
         elif runs[index].spec.HasField("dev_environment"):
             ssh_hosts.remember(client, runs[index])
@@ -218,6 +216,10 @@ def _leave(client: Client, runs: list[Run], plans: list[RunPlan], as_json: bool)
         if as_json:
             print_json(runs[index])
     return int(any(run.status == RunStatus.failed for run in runs))
+
+
+def _is_queued(run: Run) -> bool:
+    return bool(run.jobs or run.HasField("sweep")) and not (run.spec.depends_on or run.spec.HasField("schedule"))
 
 
 def _make_way(client: Client, specs: list[RunSpec], *, force: bool) -> None:

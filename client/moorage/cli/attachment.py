@@ -11,10 +11,11 @@ from moorage.api.jobs.v1.runs_pb2 import Run
 from moorage.api.jobs.v1.spec_pb2 import Port
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.cli import describe, ssh_hosts
+from moorage.cli.following import announce_attempt, relay_warnings
 from moorage.cli.forwarding import Forwarder
-from moorage.cli.logs import Printer
 from moorage.cli.main import INTERRUPTED
 from moorage.cli.output import progress, say
+from moorage.cli.printing import Printer
 from moorage.sdk.client import FINAL_STATUSES, Client
 
 
@@ -47,6 +48,8 @@ class Attachment:
 
     def exit_code(self) -> int:
         """The job's own, or 1 if the run did not succeed and the job has none."""
+        if not self._run.HasField("sweep"):  # its own go above its progress bar
+            relay_warnings(self._client, self._run)
         with closing(self._forwarder):
             while True:
                 try:
@@ -58,9 +61,12 @@ class Attachment:
                         self.detached = True
                         return INTERRUPTED
                 else:
-                    ssh_hosts.forget(run)
-                    say(*describe.headline(run))
+                    self._conclude(run)
                     return 0 if run.status == RunStatus.done else describe.attempt_of(run).exit_code or 1
+
+    def _conclude(self, run: Run) -> None:
+        ssh_hosts.forget(run)
+        say(*describe.headline(run))
 
     @property
     def _is_dev_environment(self) -> bool:
@@ -76,7 +82,7 @@ class Attachment:
             if not client.has_next_attempt(run_id, self._number):
                 return client.get(run_id)
             self._number, self._printer, self._told = self._number + 1, Printer(), 0
-            say(f"Attempt {self._number - 1} failed. Attempt {self._number} follows.", "yellow")
+            announce_attempt(client, run_id, self._number)
 
     def _await_start(self) -> None:
         with progress() as show:

@@ -1,6 +1,4 @@
-"""`wait`, `update`, `stop` and `delete`."""
-
-from datetime import timedelta
+"""`wait`, `stop` and `delete`."""
 
 import click
 
@@ -8,6 +6,7 @@ from moorage.api.jobs.v1.runs_pb2 import ListRunsResponse, Run
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe, options, ssh_hosts
 from moorage.cli.fleet_changes import delete_fleets
+from moorage.cli.following import await_end
 from moorage.cli.gateway import delete_gateways
 from moorage.cli.output import print_json, progress, say
 from moorage.cli.service import await_rollout
@@ -27,14 +26,14 @@ STOP_MARGIN = 5
 def wait(names: tuple[str, ...], ready: bool, as_json: bool, project: str | None) -> None:
     """Wait until runs have ended. Exits with 0 only if all are done."""
     client = options.connect(project)
-    runs, ended = _find(client, names), []
+    runs, ended = options.find_runs(client, names), []
     if ready and (other := next((run for run in runs if not run.HasField("deployment")), None)):
         raise InvalidArgument(f"--ready is for services, and `{other.name}` is none.")
     for run in runs:
         if ready:
             ended.append(await_rollout(client, run))
             continue
-        ended.append(client.wait(run.id))
+        ended.append(await_end(client, run))
         ssh_hosts.forget(ended[-1])
         say(*describe.headline(ended[-1]))
     if as_json:
@@ -45,22 +44,6 @@ def wait(names: tuple[str, ...], ready: bool, as_json: bool, project: str | None
 
 
 @click.command()
-@options.run_argument("name")
-@click.option("--inactivity-duration", required=True, metavar="DURATION", help="Such as 2h, or off.")
-@options.project
-def update(name: str, inactivity_duration: str, project: str | None) -> None:
-    """Change how long a live dev environment may stay without a connection."""
-    from moorage.config.model import check_unfiled
-    from moorage.config.runs import DevEnvironment
-
-    keys = {"type": "dev-environment", "inactivity_duration": inactivity_duration}
-    limit = check_unfiled(DevEnvironment, keys, lambda key: "--inactivity-duration").inactivity_duration
-    span = timedelta(seconds=limit) if limit and not isinstance(limit, str) else None
-    run = options.connect(project).update(name, inactivity_duration=span)
-    say(f"`{run.name}` now stops {describe.inactivity(run)}.")
-
-
-@click.command()
 @options.run_argument("names", nargs=-1)
 @click.option("-x", "--abort", is_flag=True, help="Kill at once, without `stop_signal` and `stop_grace`.")
 @options.yes
@@ -68,7 +51,7 @@ def update(name: str, inactivity_duration: str, project: str | None) -> None:
 def stop(names: tuple[str, ...], abort: bool, yes: bool, project: str | None) -> None:
     """Stop runs, and wait out their `stop_grace`."""
     client = options.connect(project)
-    runs = _find(client, names)
+    runs = options.find_runs(client, names)
     if not yes and (active := [run for run in runs if run.status not in FINAL_STATUSES]):
         options.confirm(f"{'Abort' if abort else 'Stop'} {_listing(active)}?")
     ended = [await_stop(client, run) for run in [client.stop(run.id, abort=abort) for run in runs]]
@@ -99,7 +82,7 @@ def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | N
     if not (names or file):
         raise InvalidArgument("Name a run, or a file with -f.")
     client = options.connect(project)
-    runs = _find(client, names)
+    runs = options.find_runs(client, names)
     if runs and not yes:
         options.confirm(f"Delete {_listing(runs)}, logs included?")
     for run in runs:
@@ -124,11 +107,6 @@ def await_stop(client: Client, run: Run) -> Run:
             return client.wait(run.id, timeout=grace + STOP_MARGIN)
     except TimeoutError:
         return client.get(run.id)
-
-
-def _find(client: Client, names: tuple[str, ...]) -> list[Run]:
-    """All of them first, so that a mistyped name changes nothing."""
-    return list({run.id: run for run in map(client.get, names)}.values())
 
 
 def _listing(runs: list[Run]) -> str:

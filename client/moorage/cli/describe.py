@@ -11,7 +11,8 @@ from moorage.api.common.v1.venue_pb2 import SpotPolicy, Venue
 from moorage.api.jobs.v1.runs_pb2 import Attempt, Placement, Run
 from moorage.api.jobs.v1.service_spec_pb2 import ScalingMetric
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus, Runtime
+from moorage.api.jobs.v1.states_pb2 import AttemptStatus, ReplicaPhase, RunStatus, Runtime
+from moorage.cli.describe_batch import pause
 from moorage.cli.output import Styled
 from moorage.units import count_of, dollars, format_duration, format_gb, spent
 from moorage.wire.replicas import parts_of, replica_groups
@@ -85,6 +86,17 @@ def idle_rule(spec: RunSpec) -> str:
 
 def status(value: RunStatus.Enum.ValueType) -> Styled:
     return Styled(RunStatus.Enum.Name(value), _COLOURS.get(value, "yellow"))
+
+
+def state(run: Run) -> Styled:
+    """Its status with a detail, for a table."""
+    (word, colour), detail = status(run.status), pause(run)
+    if run.status == RunStatus.failed:
+        detail = str(attempt_of(run).exit_code or "")
+    elif run.HasField("deployment") and not run.termination_reason:
+        serving = sum(each.phase == ReplicaPhase.serving for each in run.deployment.replicas)
+        detail = f"{serving}/{run.deployment.desired}"
+    return Styled(word + f" ({detail})" * bool(detail), colour)
 
 
 def headline(run: Run) -> Styled:

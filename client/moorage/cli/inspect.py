@@ -7,13 +7,15 @@ from itertools import islice
 import click
 
 from moorage.api.jobs.v1.runs_pb2 import Job, ListRunsResponse, Run
-from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, ReplicaPhase, RunStatus
-from moorage.cli import describe, options, service
+from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus
+from moorage.cli import describe, describe_batch, options, service
+from moorage.cli.following import warning_of
 from moorage.cli.output import Cell, print_facts, print_json, print_table, printable, say
 from moorage.sdk.client import Client
 from moorage.units import format_bytes, spent
 
 PAGE_SIZE = 1000
+BAR_WIDTH = 10
 
 
 @click.command()
@@ -35,10 +37,7 @@ def ps(everything: bool, last: int | None, verbose: bool, watch: bool, as_json: 
         if as_json:
             print_json(ListRunsResponse(runs=runs))
         elif runs:
-            extra = ("USER", "PRIORITY", "SHARE", "MESSAGE") if verbose else ()
-            costs = client.ledger.run_costs([run.id for run in runs])
-            rows = (_row(run, costs.get(run.id), verbose) for run in runs)
-            print_table(rows, ("NAME", "STATUS", "HOST", "TIME", "COST", "SUBMITTED", *extra))
+            _print_runs(client, runs, verbose)
         else:
             say("No runs yet. `moorage apply -f FILE` submits one.")
         if not watch:
@@ -65,13 +64,18 @@ def get(name: str, replica: int | None, as_json: bool, project: str | None) -> N
     facts: dict[str, Cell] = {
         "Name": run.name,
         "Id": run.id,
-        "Status": describe.status(run.status),
+        "Status": describe.state(run) if describe_batch.pause(run) else describe.status(run.status),
         "Message": run.status_message,
+        "Warning": run.warning,
+        "Members": describe_batch.tally(run.sweep) if run.HasField("sweep") else "",
+        "Values": describe_batch.values(run),
         "Reason": AttemptReason.Enum.Name(attempt.termination_reason) if attempt.termination_reason else "",
         "Exit code": str(attempt.exit_code) if attempt.HasField("exit_code") else "",
-        "Attempt": str(attempt.number),
+        "Attempt": str(attempt.number or ""),
         "User": run.user,
         "Priority": str(spec.priority),
+        **describe_batch.terms(spec),
+        "Next start": describe.local_time(run.next_start_time) if run.HasField("next_start_time") else "",
         "Submitted": describe.local_time(run.submit_time),
         "Running time": describe.running_time(attempt),
         "Host": describe.hosts(run),
@@ -107,9 +111,19 @@ def why(name: str, as_json: bool, project: str | None) -> None:
         return
     text, colour = describe.headline(explanation.run)
     click.secho(printable(text), fg=colour)
+    if warning := warning_of(explanation.run):
+        click.secho(printable(warning), fg="yellow")
+    if explanation.cause:
+        click.echo(f"Cause: {describe_batch.cause(explanation.cause)}.")
     if explanation.queue_position:
         click.echo(f"It is number {explanation.queue_position} in the queue.")
     service.show_replicas(explanation.run)
+    if explanation.fleets:
+        click.echo()
+        rows = (
+            (each.fleet or "(to rent)", describe_batch.cause(each.cause), each.reason) for each in explanation.fleets
+        )
+        print_table(rows, ("FLEET", "CAUSE", "REASON"))
     if len(explanation.candidates) > 1:
         click.echo()
         print_table((candidate.placement.instance, candidate.reason) for candidate in explanation.candidates)
@@ -132,14 +146,38 @@ def _listed(client: Client, everything: bool, last: int | None) -> list[Run]:
     return list(client.runs(active_only=True, page_size=PAGE_SIZE)) or list(islice(client.runs(page_size=1), 1))
 
 
+def _print_runs(client: Client, runs: list[Run], verbose: bool) -> None:
+    costs = client.ledger.run_costs([run.id for run in runs])
+    header = [
+        "NAME",
+        "STATUS",
+        "HOST",
+        "TIME",
+        "COST",
+        "SUBMITTED",
+        *("USER", "PRIORITY", "SHARE", "MESSAGE") * verbose,
+    ]
+    rows = [_row(run, costs.get(run.id), verbose) for run in runs]
+    if any(run.HasField("sweep") for run in runs):
+        header.insert(2, "PROGRESS")
+        for run, row in zip(runs, rows, strict=True):
+            row.insert(2, _progress(run))
+    print_table(rows, header)
+    for warning in filter(None, map(warning_of, runs)):
+        say(warning, "yellow")
+
+
+def _progress(run: Run) -> str:
+    if not run.HasField("sweep"):
+        return ""
+    progress = run.sweep
+    failed = f", {progress.failed:,} failed" * bool(progress.failed)
+    return f"{describe_batch.bar(progress, BAR_WIDTH)} {describe_batch.ended(progress):,}/{progress.total:,}{failed}"
+
+
 def _row(run: Run, cost: float | None, verbose: bool) -> list[Cell]:
-    attempt, status = describe.attempt_of(run), describe.status(run.status)
-    if run.status == RunStatus.failed and attempt.exit_code:
-        status = status._replace(text=f"{status.text} ({attempt.exit_code})")
-    elif run.HasField("deployment") and not run.termination_reason:
-        serving = sum(each.phase == ReplicaPhase.serving for each in run.deployment.replicas)
-        status = status._replace(text=f"{status.text} ({serving}/{run.deployment.desired})")
-    row: list[Cell] = [run.name, status, describe.hosts(run), describe.running_time(attempt)]
+    attempt = describe.attempt_of(run)
+    row: list[Cell] = [run.name, describe.state(run), describe.hosts(run), describe.running_time(attempt)]
     row += ["" if cost is None else spent(cost), describe.ago(run.submit_time)]
     if verbose:
         row += [run.user, str(run.spec.priority), describe.share(attempt.placement), run.status_message]

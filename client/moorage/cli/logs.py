@@ -1,19 +1,20 @@
-"""`logs`, and the copying of output that `apply` shares with it."""
+"""`logs`."""
 
-import re
-import signal
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from datetime import datetime
 
 import click
 
-from moorage.api.logs.v1.logs_pb2 import LogChunk, LogEnd, ReadLogsResponse
+from moorage.api.jobs.v1.runs_pb2 import Run
+from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe, options
-from moorage.cli.output import say, write_raw
-from moorage.units import format_bytes
-from moorage.wire.times import as_datetime
+from moorage.cli.following import announce_attempt, relay_warnings
+from moorage.cli.output import say
+from moorage.cli.printing import Printer
+from moorage.errors import InvalidArgument
+from moorage.sdk.client import Client
+
+LOOK_BACK = 10
 
 
 @click.command()
@@ -41,10 +42,23 @@ def logs(
     replica: int | None,
     project: str | None,
 ) -> None:
-    """Print what a run wrote, byte for byte."""
+    """Print what a run wrote, byte for byte. For a sweep, each line starts with its member's index."""
     client = options.connect(project)
-    run = client.services.replica(name, replica)
-    number = attempt or describe.attempt_of(run).number
+    if (run := client.get(name)).HasField("sweep"):
+        from moorage.cli.member_logs import MemberLogs, Selection
+
+        for flag, is_given in (("--offset", offset), ("--attempt", attempt), ("--replica", replica is not None)):
+            if is_given:
+                raise InvalidArgument(f"{flag} is not for a sweep. Name one of its members, as `{run.name}.INDEX`.")
+        MemberLogs(client, run, Selection(follow, job, since, tail, timestamps)).copy()
+        return
+    if replica is not None or run.HasField("deployment"):
+        run = client.services.replica(run.id, replica)
+    if not attempt and run.status in (RunStatus.pending, RunStatus.submitted):
+        say(*describe.headline(run))
+    number = attempt or (describe.attempt_of(run).number if follow else _last_with_output(client, run, job))
+    if follow:
+        relay_warnings(client, run)
     while True:
         replies = client.read_logs(
             run.id, job=job, attempt=number, follow=follow, offset=offset, since=since, tail=tail
@@ -53,61 +67,14 @@ def logs(
         if attempt or not follow or not client.has_next_attempt(run.id, number):
             return
         number, offset, tail = number + 1, 0, None
-        say(f"Attempt {number} follows.")
+        announce_attempt(client, run.id, number)
 
 
-@contextmanager
-def _ctrl_c_deferred() -> Iterator[None]:
-    """Until a chunk is written whole, so that output can resume after it. A second Ctrl-C does not wait."""
-    pressed = []
-
-    def note(*_: object) -> None:
-        pressed.append(signal.signal(signal.SIGINT, usual))
-
-    usual = signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if pressed:
-        signal.raise_signal(signal.SIGINT)
-
-
-class Printer:
-    """Copies one attempt's output to stdout."""
-
-    def __init__(self, timestamps: bool = False) -> None:
-        self._timestamps = timestamps
-        self._mid_line = False
-        self.offset = 0
-
-    def copy(self, replies: Iterable[ReadLogsResponse]) -> None:
-        for reply in replies:
-            if reply.HasField("end"):
-                self._note_end(reply.end)
-            elif data := reply.chunk.data:
-                with _ctrl_c_deferred():
-                    write_raw(sys.stdout, b"".join(self._stamped(reply.chunk)) if self._timestamps else data)
-                    self.offset, self._mid_line = reply.chunk.offset + len(data), not data.endswith(b"\n")
-
-    def _stamped(self, chunk: LogChunk) -> Iterator[bytes]:
-        ends = [*(mark.offset - chunk.offset for mark in chunk.marks[1:]), len(chunk.data)]
-        data = chunk.data
-        for mark, end in zip(chunk.marks, ends, strict=True):
-            stamp = as_datetime(mark.time).astimezone().isoformat(timespec="milliseconds").encode() + b" "
-            for line in re.findall(rb"[^\n]*\n|[^\n]+", data[mark.offset - chunk.offset : end]):
-                yield line if self._mid_line else stamp + line
-                self._mid_line = not line.endswith(b"\n")
-
-    def _note_end(self, end: LogEnd) -> None:
-        if self._mid_line and sys.stdout.isatty():
-            click.echo(err=True)
-        if end.dropped:
-            say(
-                f"[The log is cut here, after {format_bytes(end.size)}. The job wrote {format_bytes(end.dropped)} "
-                "more, past the server's `log_quota` or onto a full disk.]",
-                "yellow",
-            )
-        if end.incomplete:
-            say("[The log may go on: its host has not delivered the rest.]", "yellow")
+def _last_with_output(client: Client, run: Run, job: int) -> int:
+    """Between two times of a schedule, or after a preemption, the latest attempt is one that has not started."""
+    latest = describe.attempt_of(run)
+    for number in () if latest.HasField("placement") else range(latest.number - 1, 0, -1)[:LOOK_BACK]:
+        if any(reply.end.size for reply in client.read_logs(run.id, job=job, attempt=number, tail=0)):
+            say(f"Attempt {latest.number} has not started. This is the output of attempt {number}.")
+            return number
+    return latest.number

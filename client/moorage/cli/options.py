@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from moorage.api.jobs.v1.runs_pb2 import Run
 from moorage.cli.output import say
 from moorage.errors import MoorageError
 from moorage.sdk.client import Client
@@ -50,7 +51,17 @@ class _ListingGroup(click.Group):
 
 def run_argument(name: str, **settings: Any) -> Callable[[Command], Command]:
     metavar = "RUN..." if settings.get("nargs") == -1 else "RUN"
-    return click.argument(name, metavar=metavar, shell_complete=_run_names, **{"required": True, **settings})
+    return click.argument(name, metavar=metavar, shell_complete=run_names, **{"required": True, **settings})
+
+
+def find_runs(client: Client, names: tuple[str, ...]) -> list[Run]:
+    """All of them first, so that a mistyped name changes nothing."""
+    return list({run.id: run for run in map(client.get, names)}.values())
+
+
+def check_json_is_detached(*, as_json: bool, detach: bool) -> None:
+    if as_json and not detach:
+        raise click.UsageError("--json needs --detach, since stdout otherwise carries the job's output.")
 
 
 def moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -86,7 +97,7 @@ def confirm(question: str, *, default: bool = False) -> None:
         click.get_current_context().exit(1)
 
 
-def _run_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+def run_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
         with Client(project=ctx.params.get("project"), autostart=False, notify=lambda _: None) as client:
             runs = islice(client.runs(page_size=MAX_COMPLETIONS), MAX_COMPLETIONS)

@@ -97,7 +97,7 @@ def progress(*, quiet_without_terminal: bool = False) -> Iterator[Show]:
     steps = [""]
 
     def show(text: str, /, *, lasting: bool = False) -> None:
-        if ((step := text.partition(": ")[0]) != steps[-1] or lasting) and not quiet_without_terminal:
+        if ((step := text.partition(": ")[0]) != steps[-1] and not quiet_without_terminal) or lasting:
             steps.append(step)
             say(text)
 

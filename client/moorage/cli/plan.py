@@ -2,7 +2,7 @@
 
 from moorage.api.jobs.v1.runs_pb2 import RunPlan, Verdict
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.cli import describe, offer_tables
+from moorage.cli import describe, describe_batch, offer_tables
 from moorage.cli.output import print_facts, print_table, say
 from moorage.sdk.git import without_credentials
 from moorage.wire.nodes import groups_of, node_count
@@ -21,6 +21,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
         "Resources": "\n".join(
             f"{each.name}: " * bool(each.name) + describe.requirements(each.resources) for each in groups
         ),
+        **describe_batch.terms(spec),
         "Limited to": describe.venue(spec.venue),
         "Idle GPUs": describe.idle_rule(spec),
         "Volumes": describe.volumes(spec),

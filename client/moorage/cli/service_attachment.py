@@ -11,11 +11,11 @@ from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.cli import service
 from moorage.cli.attachment import Attachment, Manner
 from moorage.cli.output import say, write_raw
+from moorage.cli.printing import LinePrinter
 from moorage.errors import MoorageError
 from moorage.sdk.client import FINAL_STATUSES, Client
 from moorage.threads import in_thread
 
-LONGEST_LINE = 1 << 16
 LAST_OUTPUT_PATIENCE = 5.0
 
 
@@ -45,20 +45,14 @@ class ServiceAttachment(Attachment):
     def _start_copying(self, run: Run, replica: Replica) -> None:
         is_over = replica.id in self._earlier and replica.phase == ReplicaPhase.ended
         if replica.id not in self._copiers and replica.instance and not is_over:
-            label = f"[{replica.number}] ".encode() * bool(replica.number or run.deployment.desired > 1)
+            label = f"[{replica.number}] " * bool(replica.number or run.deployment.desired > 1)
             self._copiers[replica.id] = in_thread(partial(self._copy, replica.id, label))
 
-    def _copy(self, replica_id: str, label: bytes) -> None:
-        """In whole lines, so that replicas do not cut into each other."""
-        rest = b""
+    def _copy(self, replica_id: str, label: str) -> None:
         with suppress(MoorageError, OSError, ValueError):  # the main thread reports it, or has closed the channel
-            for data in self._client.logs(replica_id, follow=True, tail=0 if replica_id in self._earlier else None):
-                *lines, rest = (rest + data).split(b"\n")
-                if len(rest) > LONGEST_LINE:
-                    lines, rest = [*lines, rest], b""
-                self._write(label, lines)
-            self._write(label, [rest] * bool(rest))
+            replies = self._client.follow_logs(replica_id, tail=0 if replica_id in self._earlier else None)
+            LinePrinter(label, self._write, lambda note: say(*note)).copy(replies)
 
-    def _write(self, label: bytes, lines: list[bytes]) -> None:
+    def _write(self, lines: bytes) -> None:
         with self._turn:
-            write_raw(sys.stdout, b"".join(label + line + b"\n" for line in lines))
+            write_raw(sys.stdout, lines)

@@ -58,7 +58,9 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         _add_nodes(spec, run, value_of)
         if run.is_sweep:
             axes = [batch_pb2.Axis(name=name, values=values) for name, values in (run.matrix or {}).items()]
-            spec.sweep.CopyFrom(batch_pb2.SweepSpec(matrix=axes, array=run.array, max_parallel=run.max_parallel))
+            spec.sweep.CopyFrom(
+                batch_pb2.SweepSpec(matrix=axes, array=run.array or 0, max_parallel=run.max_parallel or 0)
+            )
     elif isinstance(run, Service):
         spec.nodes = run.nodes if run.nodes > 1 else 0
         spec.service.CopyFrom(service_message(run, value_of))

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1 import runs_pb2 as pb
@@ -31,11 +32,15 @@ from moorage.sdk.ledger import Ledger
 from moorage.sdk.limits import Limits
 from moorage.sdk.metrics import Metrics
 from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
+from moorage.sdk.sending import sendable
 from moorage.sdk.services import Services
 from moorage.sdk.tunnels import Tunnel
 from moorage.sdk.volumes import Volumes
 from moorage.wire.messages import copy_of
 from moorage.wire.times import duration, timestamp
+
+if TYPE_CHECKING:
+    from moorage.sdk.queue import Queue
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +81,12 @@ class Client:
         self.ledger = Ledger(self._connection, self.project)
         self.limits = Limits(self._connection, self.project)
 
+    @cached_property
+    def queue(self) -> "Queue":
+        from moorage.sdk.queue import Queue  # most commands need none of its imports
+
+        return Queue(self, self._connection)
+
     def __enter__(self) -> Self:
         return self
 
@@ -87,7 +98,7 @@ class Client:
 
     def plan(self, spec: RunSpec, *, max_offers: int = 0) -> pb.RunPlan:
         """Checks a spec, and says where it would run. With `max_offers`, also what could be rented for it."""
-        request = pb.PlanRunRequest(project=self.project, spec=_sendable(spec), max_offers=max_offers)
+        request = pb.PlanRunRequest(project=self.project, spec=sendable(spec), max_offers=max_offers)
         return self._connection.call(lambda: self._runs.PlanRun(request))
 
     def upload(self, spec: RunSpec, progress: Notify = lambda _: None) -> RunSpec:
@@ -110,11 +121,11 @@ class Client:
             first, *more = load(spec, warn=self._notify)
             if more or not isinstance(first, RunSpec):
                 raise InvalidArgument(
-                    f"{spec} holds more than one run. Apply each of `moorage.config.loading.load(path)`."
+                    f"{spec} holds more than one run. Use `queue.apply_pipeline(config.loading.load(path))`."
                 )
             spec = first
         request = pb.ApplyRunRequest(
-            project=self.project, spec=_sendable(self.upload(spec)), request_id=request_id or new_id()
+            project=self.project, spec=sendable(self.upload(spec)), request_id=request_id or new_id()
         )
         return self._connection.call(lambda: self._runs.ApplyRun(request))
 
@@ -186,12 +197,18 @@ class Client:
         self, name: str, *, job: int = 0, follow: bool = False, since: datetime | None = None, tail: int | None = None
     ) -> Iterator[bytes]:
         """The latest attempt's output, in pieces of any size. `follow` goes on, through retries, to the run's end."""
+        read = self.follow_logs if follow else self.read_logs
+        return (reply.chunk.data for reply in read(name, job=job, since=since, tail=tail) if reply.chunk.data)
+
+    def follow_logs(
+        self, name: str, *, job: int = 0, since: datetime | None = None, tail: int | None = None
+    ) -> Iterator[ReadLogsResponse]:
+        """`read_logs` of the latest attempt, and then of each that follows it."""
         run = self.services.replica(name)
         number = run.jobs[0].attempt.number
         while True:
-            replies = self.read_logs(run.id, job=job, attempt=number, follow=follow, since=since, tail=tail)
-            yield from (reply.chunk.data for reply in replies if reply.chunk.data)
-            if not follow or not self.has_next_attempt(run.id, number):
+            yield from self.read_logs(run.id, job=job, attempt=number, follow=True, since=since, tail=tail)
+            if not self.has_next_attempt(run.id, number):
                 return
             number, tail = number + 1, None
 
@@ -243,14 +260,3 @@ class Client:
         with closing(self.tunnel(name, Target(path=path), job=job)) as tunnel:
             save(tunnel, copy)
         return copy
-
-
-def _sendable(spec: RunSpec) -> RunSpec:
-    if not spec.repos:
-        return spec
-    from moorage.sdk.git import without_credentials
-
-    copy = copy_of(spec)
-    for repo in copy.repos:
-        repo.url = without_credentials(repo.url)
-    return copy

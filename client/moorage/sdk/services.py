@@ -56,6 +56,8 @@ class Services:
         """A replica as a run of its own: by default the oldest that is live. Any other run stands for itself."""
         run = self._client.get(name)
         replicas = run.deployment.replicas
+        if run.HasField("sweep"):
+            raise FailedPrecondition(f"`{run.name}` is a sweep. Name one of its members, as `{run.name}.INDEX`.")
         if not run.HasField("deployment") and not number:
             return run
         if number is None and replicas:
