@@ -9,6 +9,7 @@ from moorage_chassis.db.feeds import consume
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_ledger import history, spend
+from moorage_ledger.webhooks import outbox
 
 JOURNALS = ("accounts", "offers", "instances", "volumes", "jobs", "proxy", "ledger")
 
@@ -28,4 +29,6 @@ async def follow_idleness(chassis: Chassis, term: Term) -> None:
 
 
 def take_in(tx: Transaction, entries: list[JournalEntry]) -> None:
-    spend.record(tx, [entry for entry in history.add(tx, entries) if entry.HasField("charge")])
+    new = history.add(tx, entries)
+    spend.record(tx, [entry for entry in new if entry.HasField("charge")])
+    outbox.add(tx, (entry.event for entry in new))

@@ -1,23 +1,28 @@
 """Puts the ledger together."""
 
+from collections.abc import Sequence
 from functools import partial
 
-from moorage.api.ledger.v1 import costs_pb2, events_pb2, limits_pb2
+from moorage.api.ledger.v1 import costs_pb2, events_pb2, limits_pb2, webhooks_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_ledger import collecting
 from moorage_ledger.api.limits import LimitApi
 from moorage_ledger.api.reports import CostApi, EventApi
+from moorage_ledger.api.webhooks import WebhookApi
 from moorage_ledger.limits import store, warden
 from moorage_ledger.tables import SCHEMA
+from moorage_ledger.webhooks import courier
+from moorage_ledger.webhooks.targets import Network
 
 
-def build(chassis: Chassis) -> Service:
+def build(chassis: Chassis, webhook_networks: Sequence[Network]) -> Service:
     return Service(
         endpoints=[
             Endpoint.of(events_pb2, EventApi(chassis)),
             Endpoint.of(costs_pb2, CostApi(chassis)),
             Endpoint.of(limits_pb2, LimitApi(chassis)),
+            Endpoint.of(webhooks_pb2, WebhookApi(chassis, webhook_networks)),
         ],
         schema=SCHEMA,
         duties=[
@@ -25,5 +30,6 @@ def build(chassis: Chassis) -> Service:
             partial(collecting.follow_idleness, chassis),
             partial(warden.watch_budgets, chassis),
             *(partial(warden.hand_over, chassis, service) for service in store.HEEDERS),
+            partial(courier.deliver, chassis, webhook_networks),
         ],
     )

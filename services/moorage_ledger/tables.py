@@ -1,10 +1,11 @@
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import Index
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from moorage.api.common.v1.events_pb2 import Event
+from moorage.api.ledger.v1 import webhooks_pb2
 from moorage.api.ledger.v1.limits_pb2 import LimitSpec
 from moorage_chassis.db.columns import Proto, Serial, new_registry
 from moorage_chassis.db.migrate import Schema
@@ -101,6 +102,34 @@ class Handover(Base):
     service: Mapped[str] = mapped_column(primary_key=True)
     wanted: Mapped[int]
     confirmed: Mapped[int] = mapped_column(default=0)
+
+
+class Webhook(Base):
+    __tablename__ = "webhooks"
+    __table_args__ = (UniqueConstraint("project", "name"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    name: Mapped[str]
+    created_at: Mapped[datetime]
+    revision: Mapped[int]  # of the last change that may have made a message due
+    sealed_spec: Mapped[bytes]
+    shown: Mapped[webhooks_pb2.Webhook] = mapped_column(Proto(webhooks_pb2.Webhook))  # what of that is no secret
+    resting_until: Mapped[datetime]
+    last_result: Mapped[webhooks_pb2.DeliveryResult | None] = mapped_column(Proto(webhooks_pb2.DeliveryResult))
+
+
+class Delivery(Base):
+    """An event that a webhook is still to be told of."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "webhook_id", "due_at", "id"),)
+
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    webhook_id: Mapped[str] = mapped_column(ForeignKey(Webhook.id))
+    event: Mapped[Event] = mapped_column(Proto(Event))
+    failures: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime]
 
 
 SCHEMA = Schema(Base.metadata, Path(__file__).parent / "migrations")

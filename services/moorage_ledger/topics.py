@@ -6,3 +6,5 @@ SPEND = "spend"
 LIMITS = "limits"
 # A service has confirmed one.
 HANDOVERS = "handovers"
+# A webhook has changed, or has a new message.
+WEBHOOKS = "webhooks"

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from ipaddress import ip_network
 
 from moorage.config.server import Settings
 from moorage.config.to_backend import backend_spec
@@ -150,7 +151,7 @@ def _metrics(chassis: Chassis, settings: Settings) -> Service:
 def _ledger(chassis: Chassis, settings: Settings) -> Service:
     from moorage_ledger import service
 
-    return service.build(chassis)
+    return service.build(chassis, list(map(ip_network, settings.webhook_networks)))
 
 
 def _gateway(chassis: Chassis, settings: Settings) -> Service:

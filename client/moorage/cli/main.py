@@ -35,6 +35,7 @@ COMMANDS = {
     "cost": "moorage.cli.cost:cost",
     "limit": "moorage.cli.limit:limit",
     "event": "moorage.cli.event:event",
+    "webhook": "moorage.cli.webhook:webhook",
     "rollback": "moorage.cli.service:rollback",
     "wait": "moorage.cli.control:wait",
     "stop": "moorage.cli.control:stop",

@@ -73,6 +73,18 @@ def _listening_address(text: str) -> str:
         raise ValueError("must be one of this machine's IP addresses, or `0.0.0.0` for all") from None
 
 
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise ValueError("must be an IP address, or a network such as `10.0.0.0/8`") from None
+
+
+def _listed(value: Any) -> Any:
+    """A variable can hold a list only as text."""
+    return value.split(",") if isinstance(value, str) else value
+
+
 def _public_address(text: str) -> str:
     match = _ADDRESS.fullmatch(text)
     if text and not (match and 0 < int(match[2] or 1) < 1 << 16):
@@ -320,6 +332,9 @@ class Settings(Model):
     """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""
     trace_collector: Annotated[Text, AfterValidator(_collector_url)] = ""
     """Where traces go, by OTLP over gRPC, as in `http://127.0.0.1:4317`. By default there are none."""
+    webhook_networks: Annotated[list[Annotated[str, AfterValidator(_network)]], BeforeValidator(_listed)] = []
+    """The private, loopback or link-local networks that webhooks may reach, as in `[10.0.0.0/8]`. The default is
+    none."""
     envoy_threads: Annotated[int, Field(ge=1, le=256)] = 1
     """How many cores Envoy may use. The default is one."""
     catalog: Text = ""

@@ -36,6 +36,7 @@ from moorage.sdk.sending import sendable
 from moorage.sdk.services import Services
 from moorage.sdk.tunnels import Tunnel
 from moorage.sdk.volumes import Volumes
+from moorage.sdk.webhooks import Webhooks
 from moorage.wire.messages import copy_of
 from moorage.wire.times import duration, timestamp
 
@@ -80,6 +81,7 @@ class Client:
         self.metrics = Metrics(self._connection, self.project)
         self.ledger = Ledger(self._connection, self.project)
         self.limits = Limits(self._connection, self.project)
+        self.webhooks = Webhooks(self._connection, self.project)
 
     @cached_property
     def queue(self) -> "Queue":

@@ -22,7 +22,7 @@ from moorage_ledger import topics
 from moorage_ledger.limits import budgets, store, usage
 from moorage_ledger.tables import Limit
 
-PATIENCE = 10
+PATIENCE = 25  # a client waits 30 seconds
 MOST = {"gpus": 10**6, "price": 10**9, "budget": 10**9}
 LONGEST_GRACE = timedelta(days=31)
 
