@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, Renting
 from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.ledger.v1.events_pb2 import EventFilter
 from moorage.api.volumes.v1.states_pb2 import VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.home import is_locked
@@ -184,6 +186,11 @@ def test_a_fleet_deleted_during_submits_leaves_nothing(aws):
     assert not aws.settle()
 
 
+def leaks_told(aws):
+    events = aws.client.ledger.events(EventFilter(kinds=["backend"]))
+    return " ".join(event.message for event in events if event.occasion == Occasion.leak)
+
+
 def test_a_sweep_removes_its_own_strays_reports_disks_and_leaves_another_installations_alone(aws):
     aws.cloud.boots, ec2 = False, aws.cloud.client("ec2", "us-east-1")
     aws.submit("true")
@@ -224,6 +231,7 @@ def test_a_sweep_removes_its_own_strays_reports_disks_and_leaves_another_install
     aws.cli("sweep")
 
     assert aws.cloud.ledger() == before - strays
+    until(lambda: all(name in leaks_told(aws) for _, name in {*strays, ("disk", disk)}), "an event for each leak")
     assert [each.status for each in aws.client.volumes] == [volume.status, VolumeStatus.failed]
     aws.empty()
     ec2.terminate_instances(InstanceIds=[name for kind, name in aws.foreign if kind == "machine"])
