@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from moorage.config import support
+from moorage.config.meanings import meaning_of
 from moorage.config.model import Model, is_dropped, parts_of
 from moorage.config.placement import Placement, Profiles
 from moorage.config.reader import TYPES
@@ -35,7 +36,7 @@ def reference() -> Iterator[str]:
             parts = list(dict.fromkeys(parts_of(field.annotation)))
             pending.extend(part for part in parts if part not in pending)
             label = "Required. " if field.is_required() else "Dropped. " if is_dropped(field) else ""
-            meaning = " ".join((field.description or "").split())
+            meaning = " ".join(meaning_of(model, key).split())
             yield f"| `{key}` | {label}{meaning}{''.join(f' See {link(part)}.' for part in parts)} |\n"
 
 

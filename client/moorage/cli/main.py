@@ -1,5 +1,7 @@
 """Finds the command, runs it, and turns failures into messages."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -10,6 +12,7 @@ import click
 from moorage.errors import MoorageError
 
 INTERRUPTED = 130
+OBJECTS_PER_COLLECTION = 50_000
 
 # Each is imported only when it is used, which keeps every command quick to start.
 COMMANDS = {
@@ -97,6 +100,9 @@ def main() -> None:
     # gRPC reads these when it loads. Nothing here uses it after a fork, and it would log each one.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Looking for garbage among what is imported, and again at the exit, would take a quarter of a command's time.
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     if any("\ud800" <= char <= "\udfff" for argument in sys.argv[1:] for char in argument):
         sys.exit("An argument is not valid UTF-8.")
     cli(prog_name="moorage")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from moorage.config.meanings import meaning_of
 from moorage.config.model import Model, is_dropped, models_in
 from moorage.config.placement import Schedule
 from moorage.config.problems import KeyPath, quoted
@@ -17,8 +18,8 @@ Advice = Iterator[tuple[KeyPath, str]]
 def advice_on(configuration: Model) -> Advice:
     for path, model in models_in(configuration):
         for key in model.model_fields_set:
-            if is_dropped(field := type(model).model_fields[key]):
-                yield (*path, key), f"has no effect: dstack has dropped it. {field.description}"
+            if is_dropped(type(model).model_fields[key]):
+                yield (*path, key), f"has no effect: dstack has dropped it. {meaning_of(type(model), key)}"
         for name, value in getattr(model, "env", {}).items():
             if name.endswith("PATH") and re.search(rf"\$\{{?{re.escape(name)}\b", value or ""):
                 yield (*path, "env"), f"does not expand {quoted(f'${name}')}. Write it out, or `export` it in a command"

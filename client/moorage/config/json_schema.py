@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from moorage.config.meanings import meaning_of
 from moorage.config.model import Model
 from moorage.config.quantities import OFF, ON
 from moorage.config.reader import TYPES
@@ -42,6 +43,9 @@ class _AsWritten(GenerateJsonSchema):
         model: type[Model] = schema["cls"]
         mapping = super().model_schema(schema)
         keys = mapping["properties"]
+        for key in keys:
+            if meaning := meaning_of(model, key):
+                keys[key]["description"] = meaning
         for alias, key in model.ALIASES.items():
             keys[alias] = keys[key]
             mapping["required"] = [name for name in mapping["required"] if name != key]

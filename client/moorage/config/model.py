@@ -36,7 +36,7 @@ _PHRASES = {
 class Model(BaseModel):
     """A mapping in a file. A key without a value counts as left out."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     NULLABLE: ClassVar[tuple[str, ...]] = ()
     """Keys whose null is a value."""
