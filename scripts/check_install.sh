@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the last commit with pip, from a wheel and from a git URL, and runs the example with each outside the checkout.
 set -eu
+unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing here, so what is used is compiled once, on first use
 checkout=$(pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

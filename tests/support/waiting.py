@@ -12,10 +12,11 @@ _ports = itertools.islice(itertools.cycle(range(_first, _first + 3_000, 2)), os.
 
 def until(condition, what="the condition"):
     """Returns the condition's first true value. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + PATIENCE
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"{what} never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"{what} never held"
+        time.sleep(min(0.02 + waited / 20, 0.15))  # asking a server without a break takes the core that it needs
     return value
 
 
