@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -17,9 +18,25 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays, and looking through it for garbage would take seconds, now and during the tests."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a server go to one worker, in their order, so that it is started once."""
+    """Tests that share a server go to one worker, in their order, so that it is started once.
+
+    Workers get those groups first, and then the other tests in this order. The longest, which need a timeout of their
+    own, must lead, or one of them would run on alone at the end.
+    """
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:
         if {"moorage", "cluster", "aws", "kubernetes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

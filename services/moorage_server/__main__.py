@@ -1,18 +1,22 @@
 """`python -m moorage_server CONFIG.json` is the detached server, or one service of a split one."""
 
+import gc
 import json
 import sys
 import traceback
 from pathlib import Path
 
-from moorage.config.server import Settings
-from moorage.errors import MoorageError
-from moorage.home import home
-from moorage_server.layout import Layout
-from moorage_server.running import run_server, run_service
-
 
 def main(config_file: Path) -> None:
+    gc.disable()  # loading makes little garbage, and looking for it would slow the start
+    from moorage.config.server import Settings
+    from moorage.errors import MoorageError
+    from moorage.home import home
+    from moorage_server.layout import Layout
+    from moorage_server.running import run_server, run_service
+
+    gc.freeze()
+    gc.enable()
     config, layout = json.loads(config_file.read_bytes()), Layout(home())
     settings = Settings.model_validate(config["settings"])
     try:
