@@ -44,6 +44,7 @@ def order_message(order: Order) -> renting_pb2.Order:
         released=order.released,
         on_hand=order.spec.on_hand,
         silent_machines=order.trail.silent_machines,
+        over_limit=order.status == OrderStatus.waiting and order.trail.over_limit,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from moorage.api.instances.v1.fleets_pb2 import Fleet, FleetPlan, Instance
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
-from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus, OrderStatus
+from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceStatus
 from moorage.cli import describe, offer_tables, options
 from moorage.cli.host_tables import show_hosts
 from moorage.cli.output import print_facts, print_json, progress, say
@@ -113,7 +113,7 @@ def _await_rentals(client: Client, fleet: Fleet) -> bool:
         say("It has no machines yet. Runs rent them as they need them.")
     if fleet.problem:
         again = "Apply it again to retry"
-        if any(order.status == OrderStatus.waiting for order in fleet.orders):
+        if any(order.over_limit for order in fleet.orders):
             again = "The server rents the rest once there is room"
         elif fleet.spec.renting.min or fleet.spec.renting.HasField("retry_duration"):
             again = "The server tries again"

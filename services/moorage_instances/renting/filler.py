@@ -246,7 +246,7 @@ def _hold_back(tx: Transaction, order: Order, lack: Lack, headroom: Headroom) ->
     if order.status == OrderStatus.renting:
         orders.turn_back(tx, order, lack.why, headroom.digest)
     else:
-        orders.wait(tx, order, lack.why)
+        orders.wait(tx, order, lack.why, over_limit=True)
     for instance in [] if order.for_fleet else allowances.in_the_way(tx.session, order, lack.need, headroom):
         removal.start(tx, instance, force=False, why=f"It was idle, and `{order.spec.run}` needs its part of a quota")
 

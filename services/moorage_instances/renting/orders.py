@@ -50,8 +50,9 @@ def begin(tx: Transaction, order: Order, fleet: Fleet, instance_ids: Sequence[st
     _move(tx, order, OrderStatus.renting, f"Renting for the fleet `{fleet.name}`")
 
 
-def wait(tx: Transaction, order: Order, message: str) -> None:
+def wait(tx: Transaction, order: Order, message: str, *, over_limit: bool = False) -> None:
     if (order.status, order.message) != (OrderStatus.waiting, message):
+        edit(order).over_limit = over_limit
         _move(tx, order, OrderStatus.waiting, message)
 
 
@@ -61,7 +62,7 @@ def turn_back(tx: Transaction, order: Order, why: str, digest: bytes) -> None:
     _free_spares(tx, order)
     if not order.for_fleet:
         order.fleet_id, edit(order).turned_back_at = None, digest
-    wait(tx, order, why)
+    wait(tx, order, why, over_limit=True)
 
 
 def call_off(tx: Transaction, order: Order, why: str) -> None:
