@@ -32,7 +32,9 @@ def assignment_of(session: Session, attempt: Attempt, vault: Vault, policy: Poli
     assignment, keys = Assignment(attempt_id=attempt.id, goal=Goal.GOAL_RUN), attempt.run.spec.dev_environment
     if keys.HasField("inactivity_duration"):
         assignment.inactivity_duration.CopyFrom(keys.inactivity_duration)
-    if attempt.run.parent_id and attempt.job_num == 0:
+    if attempt.run.spec.HasField("max_duration"):
+        assignment.max_duration.CopyFrom(attempt.run.spec.max_duration)
+    if attempt.run.is_replica and attempt.job_num == 0:
         assignment.probing.CopyFrom(_probing(session.get_one(Replica, attempt.run_id), vault))
     if not attempt.started_at:  # so that a host which has lost its records cannot start it again
         assignment.launch.CopyFrom(_launch(attempt, store.gang_of(session, attempt), vault, policy))
@@ -99,8 +101,8 @@ def _complete_spec(attempt: Attempt, nodes: Sequence[Node], vault: Vault) -> Run
 def _standard_variables(attempt: Attempt, nodes: Sequence[Node]) -> dict[str, str]:
     run = attempt.run
     values = {
-        "RUN_NAME": run.name,
-        "RUN_ID": run.parent_id or run.id,
+        "RUN_NAME": run.full_name,
+        "RUN_ID": run.parent_id if run.is_replica else run.id,
         "REPO_ID": run.spec.repos[0].upload[:16] if run.spec.repos else "none",
         "JOB_ID": attempt.id,
         "ATTEMPT": attempt.number,
@@ -111,7 +113,7 @@ def _standard_variables(attempt: Attempt, nodes: Sequence[Node]) -> dict[str, st
         "GPUS_PER_NODE": nodes[attempt.job_num].gpus,
         "GPUS_NUM": sum(node.gpus for node in nodes),
     }
-    return with_prefixes(values | ({"REPLICA_NUM": run.replica_num} if run.parent_id else {}))
+    return with_prefixes(values | ({"REPLICA_NUM": run.replica_num} if run.is_replica else {}))
 
 
 def _deliveries(spec: RunSpec) -> list[Delivery]:

@@ -28,7 +28,7 @@ def access_problem(shape: Shape, host: Instance) -> str:
     """Needs nothing of the host's hardware."""
     if host.admins_only and not shape.admin:
         return "is open to global admins only"
-    if key := _excluding_key(shape, host):
+    if key := excluding_key_of(shape, host):
         return f"is ruled out by the run's `{key}`"
     reported, rule = (
         host.HasField("hardware"),
@@ -79,7 +79,7 @@ def runtime_of(shape: Shape, host: Instance) -> Runtime.Enum.ValueType:
     return Runtime.container if needed or (preferred and possible) else Runtime.process
 
 
-def _excluding_key(shape: Shape, host: Instance) -> str:
+def excluding_key_of(shape: Shape, host: Instance) -> str:
     if shape.fleets and not {host.fleet, f"{host.project}/{host.fleet}"}.intersection(shape.fleets):
         return "fleets"
     if shape.instances and not any(

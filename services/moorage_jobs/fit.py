@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from moorage.api.common.v1.resources_pb2 import GpuRequirement
+from moorage.api.common.v1.resources_pb2 import GpuRequirement, Resources
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Gpu, Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Placement
@@ -73,9 +73,20 @@ def choose(shape: Shape, need: Need, host: Instance, free: Sequence[int]) -> All
     return Allocation(blocks=blocks, gpu_ids=gpu_ids[: int(_most(wanted.count, len(gpu_ids)))])
 
 
+def share_of(host: Instance, allocation: Allocation) -> float:
+    return min(1, len(allocation.blocks) / host.blocks)
+
+
+def fewest_gpus(resources: Resources) -> int:
+    """On any host."""
+    if not resources.HasField("gpu"):
+        return 0
+    return resources.gpu.count.min if resources.gpu.HasField("count") else 1
+
+
 def placement_of(shape: Shape, host: Instance, allocation: Allocation) -> Placement:
     wanted, hardware = shape.resources, host.hardware
-    runtime, share = runtime_of(shape, host), min(1, len(allocation.blocks) / host.blocks)
+    runtime, share = runtime_of(shape, host), share_of(host, allocation)
     return Placement(
         instance_id=host.id,
         instance=host.name,

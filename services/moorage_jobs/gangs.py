@@ -1,8 +1,10 @@
 """Finds a host for every node of a run, or for none."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape
@@ -22,6 +24,10 @@ class Group:
     shape: Shape
     size: int
     options: list[Option]
+
+
+Cast = list[tuple[Group, Option]]
+"""A host of its own for each node, by rank, all of one fleet."""
 
 
 def node_shapes(shape: Shape) -> list[tuple[Shape, int]]:
@@ -49,8 +55,12 @@ def groups_of(shape: Shape, hosts: Iterable[Instance]) -> list[Group]:
     return [Group(node, size, _options(node, own)) for node, size in node_shapes(shape)]
 
 
-def cast(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> list[tuple[Group, Option]] | None:
-    """A host of its own for each node, by rank, all of one fleet: the one with the fewest hosts to spare."""
+def cast(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> Cast | None:
+    return next(casts(groups, usable), None)
+
+
+def casts(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> Iterator[Cast]:
+    """One in each fleet that has any, the fleet with the fewest hosts to spare first. Earlier options are preferred."""
     fleets: defaultdict[str, list[list[Option]]] = defaultdict(lambda: [[] for _ in groups])
     for index, group in enumerate(groups):
         for option in group.options:
@@ -58,8 +68,16 @@ def cast(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> 
                 fleets[option[0].fleet][index].append(option)
     for _, options in sorted(fleets.items(), key=lambda item: (sum(map(len, item[1])), item[0])):
         if chosen := _match([group.size for group in groups], options):
-            return [(group, option) for group, own in zip(groups, chosen, strict=True) for option in own]
-    return None
+            yield [(group, option) for group, own in zip(groups, chosen, strict=True) for option in own]
+
+
+def ranked(groups: Sequence[Group], key: Callable[[Group, Option], Any]) -> list[Group]:
+    """With their options in the order of the key. Those for which it is None are left out."""
+    keyed = ([(rank, each) for each in group.options if (rank := key(group, each)) is not None] for group in groups)
+    return [
+        Group(group.shape, group.size, [option for _, option in sorted(own, key=itemgetter(0))])
+        for group, own in zip(groups, keyed, strict=True)
+    ]
 
 
 def _options(shape: Shape, hosts: Iterable[Instance]) -> list[Option]:

@@ -1,11 +1,13 @@
-"""Decides who starts where, and for whom a machine is rented."""
+"""Decides who starts where, who makes room, and for whom a machine is rented."""
 
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Instance
 from moorage.api.instances.v1.internal_pb2 import Claim, Gang
 from moorage.api.instances.v1.renting_pb2 import OnHand, Order
@@ -16,6 +18,13 @@ from moorage_jobs.eligibility import is_open
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
+from moorage_jobs.sharing import loads, preemption
+from moorage_jobs.sharing.backfill import Reservation, Reservations
+from moorage_jobs.sharing.floor import Floor
+from moorage_jobs.sharing.loads import Seat
+from moorage_jobs.sharing.quotas import Holding, Meter, Purse, scopes_of
+from moorage_jobs.sharing.shares import Load, Scope, Use
+from moorage_jobs.sharing.tenants import Tenant, Tenants
 from moorage_jobs.volume_choice import ELSEWHERE, Shelf
 
 
@@ -30,11 +39,18 @@ class Market:
     shelf: Shelf = field(default_factory=Shelf)
     settling: Collection[str] = ()
     """The hosts that a disk is still leaving."""
+    tenants: Tenants = field(default_factory=Tenants)
+    allowances: Collection[Allowance] = ()
+    uses: Mapping[Scope, Use] = field(default_factory=dict)
 
 
 @dataclass
 class Plan:
     gangs: list[Gang] = field(default_factory=list)
+    borrowers: set[str] = field(default_factory=set)
+    """The attempts that start ahead of their turn."""
+    victims: dict[str, Waiter] = field(default_factory=dict)
+    """For whom each attempt makes room."""
     hopeless: list[tuple[Waiter, str]] = field(default_factory=list)
     """Those that the hosts can never fit and that cannot rent just now, and why."""
     to_order: list[tuple[Waiter, Shape, OnHand]] = field(default_factory=list)
@@ -49,35 +65,52 @@ class Plan:
         return [claim for gang in self.gangs for claim in gang.claims]
 
 
+@dataclass(frozen=True)
+class _Turn:
+    """What those ahead of a waiter have left it."""
+
+    waiter: Waiter
+    shape: Shape
+    groups: Sequence[Group]
+    purse: Purse
+    barred: AbstractSet[str]
+
+
 def plan(
     queue: Queue, hosts: Collection[Instance], released: Collection[str] = (), market: Market | None = None
 ) -> Plan:
-    """Goes down the queue in order. A waiter that must wait keeps later ones off every host that it could use."""
+    """Goes down the queue by priority, fair share and submission."""
     lines, market = queue.lines(), market or Market()
     if not (lines or market.orders):
         return Plan()
-    planner = _Planner(hosts, released, market)
-    committed = {order.id for order in market.orders.values() if planner.follow(order, queue)}
-    lines = {shape: (each for each in line if each.order_id not in committed) for shape, line in lines.items()}
-    heads = [head for line in lines.values() if (head := next(line, None))]
-    heapq.heapify(heads)
+    meter = Meter(market.allowances, market.uses, market.now)
+    planner = _Planner(hosts, released, market, meter)
+    # Deliveries last, so that they leave the quota of those that still rent.
+    orders = sorted(market.orders.values(), key=lambda order: order.status == OrderStatus.ready)
+    committed = {order.id for order in orders if planner.follow(order, queue)}
+    lines = {key: (each for each in line if each.order_id not in committed) for key, line in lines.items()}
+
+    def place_of(waiter: Waiter) -> tuple[int, float, Waiter]:
+        return waiter.rank, meter.share(waiter.scope), waiter
+
+    heads = sorted(place_of(head) for line in lines.values() if (head := next(line, None)))
     while heads:
-        waiter = heapq.heappop(heads)
-        if planner.serve(waiter, lines[waiter.shape]) and (behind := next(lines[waiter.shape], None)):
-            heapq.heappush(heads, behind)
+        _, share, waiter = heapq.heappop(heads)
+        if share != meter.share(waiter.scope):  # its user has been given GPUs since
+            heapq.heappush(heads, place_of(waiter))
+        elif planner.serve(waiter, lines[waiter.line]) and (behind := next(lines[waiter.line], None)):
+            heapq.heappush(heads, place_of(behind))
     return planner.plan
 
 
 class _Planner:
-    def __init__(self, hosts: Collection[Instance], released: Collection[str], market: Market) -> None:
+    def __init__(self, hosts: Collection[Instance], released: Collection[str], market: Market, meter: Meter) -> None:
         self.plan = Plan()
         self._hosts = hosts
         self._market = market
-        self._room = {
-            host.id: fit.free_blocks(host, [held for held in host.allocations if held.attempt_id not in released])
-            for host in hosts
-            if is_open(host) and host.id not in market.settling
-        }
+        self._meter = meter
+        self._floor = Floor(hosts, market.tenants, released, market.settling, market.now)
+        self._reservations = Reservations(self._floor)
         # Hosts that will take a job in a moment, so that renting another would be a waste.
         self._coming = {*market.settling, *(host.id for host in hosts if _is_rented_for_all(host))}
         self._known: dict[bytes, tuple[Shape, list[Group]]] = {}
@@ -95,11 +128,11 @@ class _Planner:
             self.plan.failed_orders.append((waiter, Setback(order.status_message, order.silent_machines)))
         elif order.status == OrderStatus.ready:
             if not self._take_delivery(waiter, shape, order):
-                self._keep_volumes(shape)
+                self._keep_for_rental(waiter, shape)
         elif volume_choice.renting_obstacle(shape):
             self.plan.failed_orders.append((waiter, Setback()))
         elif order.status == OrderStatus.renting:
-            self._keep_volumes(shape)
+            self._keep_for_rental(waiter, shape)
         else:
             return False
         return True
@@ -109,24 +142,33 @@ class _Planner:
         shape, groups = self._groups_of(waiter)
         if self._market.shelf.is_blind_to(shape):
             return False
-        if claims := self._claims(groups):
-            self._grant(waiter, shape, claims)
+        purse = self._reservations.leave_of(self._meter.purse(waiter.scope), waiter)
+        turn = _Turn(waiter, shape, groups, purse, self._reservations.barred(waiter))
+        if seats := self._seats(turn):
+            self._grant(waiter, shape, seats)
             return True
         fits_ever = gangs.cast(groups, lambda *_: True) is not None
         rents = shape.may_rent and shape.project in self._market.renting
         # The list of those who rent may be a moment old, so no run is given up without one order.
         is_doubtful = shape.may_rent and not fits_ever and not waiter.rent_round
         can_order = (rents or is_doubtful) and not ordering.obstacle(shape)
-        if can_order and self._await_coming(groups):
+        if fits_ever and self._make_room(turn, can_order=can_order):
+            return True
+        need = None
+        if purse.accounts:
+            need = loads.least_rented(shape) if rents and can_order else loads.least_on_hosts(groups)
+        if need and self._await_quota(turn, need):
+            return False
+        if can_order and self._await_coming(turn):
             return True
         if can_order and waiter.rent_after and waiter.rent_after > self._market.now:
             self.plan.next_order_at = min(waiter.rent_after, self.plan.next_order_at or waiter.rent_after)
         elif can_order:
-            self._order(waiter, shape, groups)
+            self._order(turn)
             fits_ever = True
         if fits_ever:
-            for host_id in () if shape.lets_others_pass else _awaited(groups):
-                self._room.pop(host_id, None)
+            usable = loads.affordable(groups, self._meter.purse(waiter.scope))
+            self._reserve(turn, _awaited(usable), need and Holding(scopes_of(*waiter.scope), need))
             return False
         why = verdicts.refusal(shape, self._hosts, waiter.rent_problem if rents else "", rents=rents)
         self.plan.hopeless.extend((member, why) for member in (waiter, *(() if can_order else behind)))
@@ -145,41 +187,88 @@ class _Planner:
             self._known[waiter.shape] = found
         return found
 
-    def _share(self, group: Group, option: Option) -> Allocation | None:
-        host, need = option
-        if not (need and self._room.get(host.id)) or volume_choice.obstacle(group.shape, host):
-            return None
-        return fit.choose(group.shape, need, host, self._room[host.id])
+    def _seat(self, turn: _Turn, group: Group, option: Option) -> Allocation | None:
+        return None if option[0].id in turn.barred else self._floor.seat(group, option)
 
-    def _claims(self, groups: Sequence[Group]) -> list[Claim]:
-        room = self._room
-        if not groups[0].shape.groups:  # the fullest host that has room, which keeps whole hosts free
+    def _seats(self, turn: _Turn) -> list[Seat]:
+        def rank(option: Option) -> tuple[bool, float, int]:  # the fullest host, which keeps whole hosts free
+            free = len(self._floor.free(option[0]))
+            return free == option[0].blocks, option[0].rental.offer.price, free
 
-            def rank(option: Option) -> tuple[bool, float, int]:
-                free = len(room[option[0].id])
-                return free == option[0].blocks, option[0].rental.offer.price, free
+        if turn.shape.groups:
+            casts = gangs.casts(loads.affordable(turn.groups, turn.purse), lambda *node: self._seat(turn, *node))
+        else:
+            roomy = (option for option in turn.groups[0].options if self._floor.free(option[0]))
+            casts = ([(turn.groups[0], option)] for option in sorted(roomy, key=rank))
+        for cast in casts:
+            if seats := [(option[0], seat) for group, option in cast if (seat := self._seat(turn, group, option))]:
+                loads.trim(seats, [need.gpus for _, (_, need) in cast if need], turn.purse)
+                if not turn.purse.lack(loads.of_seats(seats)):
+                    return seats
+        return []
 
-            for option in sorted((option for option in groups[0].options if room.get(option[0].id)), key=rank):
-                if allocation := self._share(groups[0], option):
-                    return [Claim(instance_id=option[0].id, allocation=allocation)]
-            return []
-        cast = gangs.cast(groups, self._share) or ()
-        return [Claim(instance_id=option[0].id, allocation=self._share(group, option)) for group, option in cast]
-
-    def _grant(self, waiter: Waiter, shape: Shape, claims: Sequence[Claim], order_id: str = "") -> None:
-        for claim, attempt_id in zip(claims, waiter.attempt_ids, strict=True):
-            claim.allocation.attempt_id = attempt_id
-            if free := self._room.get(claim.instance_id):
-                self._room[claim.instance_id] = [each for each in free if each not in claim.allocation.blocks]
-        for claim, node in zip(claims, gangs.shapes_by_rank(shape) if shape.volumes else (), strict=False):
-            host = self._by_id[claim.instance_id]
-            chosen = self.plan.volume_ids[claim.allocation.attempt_id] = volume_choice.chosen(node, host)
+    def _grant(self, waiter: Waiter, shape: Shape, seats: Sequence[Seat], order_id: str = "") -> None:
+        kept = self._reservations.whole_of(self._meter.purse(waiter.scope))
+        borrows = any(self._reservations.is_kept(host.id) for host, _ in seats) or kept.lack(loads.of_seats(seats))
+        if borrows and not order_id:
+            self.plan.borrowers.update(waiter.attempt_ids)
+        self._occupy(waiter, seats)
+        for (host, allocation), node in zip(seats, gangs.shapes_by_rank(shape) if shape.volumes else (), strict=False):
+            chosen = self.plan.volume_ids[allocation.attempt_id] = volume_choice.chosen(node, host)
             self._market.shelf.take(chosen, host.id)
+        claims = [Claim(instance_id=host.id, allocation=allocation) for host, allocation in seats]
         self.plan.gangs.append(Gang(claims=claims, order_id=order_id))
+
+    def _occupy(self, waiter: Waiter, seats: Sequence[Seat]) -> None:
+        now = self._market.now
+        for (host, allocation), attempt_id in zip(seats, waiter.attempt_ids, strict=True):
+            allocation.attempt_id, load = attempt_id, loads.of_seats([(host, allocation)])
+            ends_by = now + timedelta(seconds=waiter.longest) if waiter.longest else None
+            place = waiter.scope, waiter.priority, waiter.sequence
+            tenant = Tenant(attempt_id, "", *place, load, now, ends_by, waiter.preemptible, borrowed=True)
+            self._floor.occupy(host, allocation, tenant)
+            self._meter.take(waiter.scope, load)
+
+    def _make_room(self, turn: _Turn, *, can_order: bool) -> bool:
+        """Preempts where that lets it start, and keeps the room for it meanwhile."""
+        if not self._market.tenants.preemptible_in(turn.shape.project):
+            return False
+        if not (promise := preemption.Search(self._floor, turn.waiter, turn.purse).best(turn.groups, turn.barred)):
+            return False
+        leaving = (self._floor.leaving.get(each.attempt_id) for host, _ in promise.seats for each in host.allocations)
+        if can_order and not (promise.victims or any(each and each.is_preempted for each in leaving)):
+            return False  # a run that stops of itself may take longer than a new machine
+        self.plan.victims.update({victim.id: turn.waiter for victim in promise.victims})
+        self._floor.evict(promise.victims)
+        self._occupy(turn.waiter, promise.seats)
+        self._keep_volumes(turn.shape)
+        return True
+
+    def _await_quota(self, turn: _Turn, need: Load) -> bool:
+        """It keeps no host meanwhile, and nothing of a quota that it could not use even then."""
+        if not (lack := turn.purse.lack(need)):
+            return False
+        if turn.waiter.order_id in self._market.orders:
+            self.plan.failed_orders.append((turn.waiter, Setback()))
+        if lack.is_passing:
+            scopes = [lack.scope] if lack.scope == turn.waiter.scope else scopes_of(*turn.waiter.scope)
+            self._reserve(turn, frozenset(), Holding(scopes, need))
+        return True
+
+    def _reserve(self, turn: _Turn, host_ids: AbstractSet[str], earmark: Holding | None) -> None:
+        if turn.shape.lets_others_pass:
+            return
+        has_hosts = gangs.cast(turn.groups, self._floor.is_open) is not None
+        # A drained or silent host may take days, and so may a machine that is sold out.
+        is_near = has_hosts or (turn.shape.may_rent and turn.shape.project in self._market.renting)
+        if turn.waiter.rent_after and not has_hosts:
+            is_near = False
+        groups = turn.groups if has_hosts else ()
+        self._reservations.add(Reservation(turn.waiter, groups, host_ids, earmark if is_near else None))
 
     def _take_delivery(self, waiter: Waiter, shape: Shape, order: Order) -> bool:
         """Returns whether that has settled the order, one way or the other."""
-        claims = []
+        seats, fewest_gpus = [], []
         for node, host_id in zip(gangs.shapes_by_rank(shape), order.instance_ids, strict=True):
             host = self._by_id.get(host_id)
             if host is None or host.status == InstanceStatus.provisioning:
@@ -196,28 +285,42 @@ class _Planner:
                 return True
             if (allocation := fit.choose(node, need, host, fit.free_blocks(host, host.allocations))) is None:
                 return False
-            claims.append(Claim(instance_id=host_id, allocation=allocation))
-        self._grant(waiter, shape, claims, order.id)
+            seats.append((host, allocation))
+            fewest_gpus.append(need.gpus)
+        loads.trim(seats, fewest_gpus, purse := self._meter.purse(waiter.scope))
+        if lack := purse.lack(loads.of_seats(seats)):
+            self.plan.failed_orders.append((waiter, Setback(lack.why, int(lack.is_passing))))
+        else:
+            self._grant(waiter, shape, seats, order.id)
         return True
 
-    def _await_coming(self, groups: Sequence[Group]) -> bool:
+    def _await_coming(self, turn: _Turn) -> bool:
         def is_usable(group: Group, option: Option) -> object:
-            return option[0].id in self._coming or self._share(group, option)
+            return option[0].id in self._coming or self._seat(turn, group, option)
 
-        cast = gangs.cast(groups, is_usable) if self._coming else None
+        cast = gangs.cast(loads.affordable(turn.groups, turn.purse), is_usable) if self._coming else None
         for _, (host, _) in cast or ():
             self._coming.discard(host.id)
-            self._room.pop(host.id, None)
+            self._floor.close(host.id)
+        if cast:
+            self._meter.take(turn.waiter.scope, loads.least_rented(turn.shape))
         return bool(cast)
 
-    def _order(self, waiter: Waiter, shape: Shape, groups: Sequence[Group]) -> None:
-        if volume_choice.renting_obstacle(shape):
+    def _order(self, turn: _Turn) -> None:
+        if volume_choice.renting_obstacle(turn.shape):
             return
-        on_hand, placed = ordering.on_hand(groups, self._share), self._market.orders.get(waiter.order_id)
+        on_hand = ordering.on_hand(turn.groups, lambda *node: self._seat(turn, *node))
+        if turn.purse.price_left is not None:
+            on_hand.spare_price = turn.purse.price_left
+        placed = self._market.orders.get(turn.waiter.order_id)
         if placed is None or placed.on_hand != on_hand:
-            self.plan.to_order.append((waiter, shape, on_hand))
+            self.plan.to_order.append((turn.waiter, turn.shape, on_hand))
         for spare in on_hand.spares:
-            self._room.pop(spare.instance_id, None)
+            self._floor.close(spare.instance_id)
+        self._keep_volumes(turn.shape)
+
+    def _keep_for_rental(self, waiter: Waiter, shape: Shape) -> None:
+        self._meter.take(waiter.scope, loads.least_rented(shape))
         self._keep_volumes(shape)
 
     def _keep_volumes(self, shape: Shape) -> None:

@@ -14,6 +14,7 @@ from moorage.api.volumes.v1.internal_pb2 import FindVolumesRequest
 from moorage.api.volumes.v1.internal_pb2_grpc import VolumesInternalServiceStub
 from moorage.wire.nodes import volume_names
 from moorage.wire.replicas import parts_of
+from moorage.wire.sweeps import member_spec
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_jobs import admission, eligibility, gangs, ordering, specs, verdicts
@@ -49,7 +50,8 @@ class Planner:
     async def plan(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         """That of a service is its first group's, or that of a group which can never start."""
         plans: list[pb.RunPlan] = []
-        for spec in parts_of(request.spec):
+        whole = request.spec
+        for spec in [member_spec(whole, 0)] if whole.HasField("sweep") else parts_of(whole):
             part = pb.PlanRunRequest(project=request.project, spec=spec, max_offers=request.max_offers * (not plans))
             plans.append(await self._plan_part(part, caller))
         return next((plan for plan in plans if plan.refusal), plans[0])

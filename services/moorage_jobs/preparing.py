@@ -9,8 +9,8 @@ from moorage.api.jobs.v1.runs_pb2 import Step
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.wire.messages import copy_of
 from moorage_chassis.db.database import Transaction
-from moorage_jobs import ordering, progress, store, topics
-from moorage_jobs.progress import Gang
+from moorage_jobs import notices, ordering, progress, store, topics
+from moorage_jobs.outcomes import Gang
 from moorage_jobs.tables import Attempt
 
 MAX_STEPS = 200
@@ -21,7 +21,7 @@ def follow_order(tx: Transaction, gang: Gang, order: Order) -> None:
     for message in order.steps[record.steps_of_order :]:
         first.renting_since = first.renting_since or tx.now
         record.steps.append(Step(number=record.steps[-1].number + 1 if record.steps else 1, message=message))
-        progress.move_run(tx, first.run, RunStatus.provisioning, message)
+        notices.move_run(tx, first.run, RunStatus.provisioning, message)
     record.steps_of_order = len(order.steps)
     del record.steps[:-MAX_STEPS]
     if order.status == OrderStatus.waiting:
@@ -29,7 +29,7 @@ def follow_order(tx: Transaction, gang: Gang, order: Order) -> None:
         first.rent_after = None
     elif order.status == OrderStatus.renting and first.run.status == RunStatus.provisioning:
         first.run.message = order.status_message
-    tx.wake(*progress.watchers_of(first.run))
+    tx.wake(*notices.watchers_of(first.run))
 
 
 def order_failed(tx: Transaction, gang: Gang, setback: ordering.Setback) -> None:
@@ -44,7 +44,7 @@ def await_volumes(tx: Transaction, attempt: Attempt, message: str) -> None:
     attempt.message = message
     if attempt.run.status == RunStatus.provisioning:
         attempt.run.message = message
-    tx.wake(*progress.watchers_of(attempt.run))
+    tx.wake(*notices.watchers_of(attempt.run))
 
 
 def volumes_attached(tx: Transaction, attempt: Attempt, devices: Sequence[str]) -> None:
@@ -57,10 +57,9 @@ def _back_to_queue(tx: Transaction, gang: Gang, problem: str) -> None:
     for attempt in gang:
         attempt.revision = tx.revision
     if gang[0].run.status == RunStatus.provisioning:
-        progress.move_run(
-            tx, gang[0].run, RunStatus.submitted, f"No machine can be had: {problem or 'its volume was taken'}"
-        )
-    tx.wake(topics.SCHEDULE, *progress.watchers_of(gang[0].run))
+        message = f"No machine can be had: {problem}" if problem else "Back in the queue"
+        notices.move_run(tx, gang[0].run, RunStatus.submitted, message)
+    tx.wake(topics.SCHEDULE, *notices.watchers_of(gang[0].run))
 
 
 def _edit(attempt: Attempt) -> Preparations:

@@ -1,13 +1,10 @@
-"""Keeps the queue in memory, asks `placement` for a plan, and carries it out."""
+"""Asks `placement` for a plan, and carries it out."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
 
-from sqlalchemy import case, select
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
@@ -15,48 +12,34 @@ from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
 from moorage.api.instances.v1.renting_pb2 import Order, OrderSpec
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
-from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus
 from moorage.api.volumes.v1.states_pb2 import Attachment
+from moorage.units import dollars
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.watch import read_changes
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_jobs import fit, gangs, ordering, placement, preparing, progress, store, topics
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.mirror import Mirror
 from moorage_jobs.policy import Policy
 from moorage_jobs.progress import Berth, Reason
-from moorage_jobs.queue import Queue, Waiter
+from moorage_jobs.queue import Waiter
+from moorage_jobs.sharing import curbs
 from moorage_jobs.surroundings import Surroundings
-from moorage_jobs.tables import ATTEMPTS, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, Attempt
 from moorage_jobs.volume_choice import Shelf
 
 # Both databases limit the parameters of one statement.
 MAX_CHANGES = 2000
 
-_MIRRORED = select(
-    Attempt.id,
-    Attempt.run_id,
-    Attempt.job_num,
-    Attempt.status,
-    Attempt.priority,
-    Attempt.sequence,
-    Attempt.shape,
-    Attempt.not_before,
-    Attempt.give_up_at,
-    Attempt.rent_round,
-    Attempt.rent_after,
-    Attempt.rent_problem,
-    case((Attempt.has_volumes, Attempt.placement)).label("mounting"),
-    Run.replica_num,
-).join(Run)
-
 
 @dataclass
 class _Changes:
-    """What to write, by attempt id. In all but `placed` and `lost`, node 0 stands for its run."""
+    """What to write, by attempt id. Of a run that has no host, node 0 stands for the rest in all but `placed`."""
 
+    curbs: curbs.Curbs
+    victims: dict[str, Waiter] = field(default_factory=dict)
     placed: dict[str, Berth] = field(default_factory=dict)
     hopeless: dict[str, str] = field(default_factory=dict)
     lost: dict[str, tuple[Reason, str]] = field(default_factory=dict)
@@ -66,7 +49,8 @@ class _Changes:
 
     @property
     def touched(self) -> list[str]:
-        parts = self.placed, self.hopeless, self.lost, self.rested, self.orders, self.failed_orders
+        queued = self.placed, self.hopeless, self.rested, self.orders, self.failed_orders
+        parts = *queued, self.lost, self.victims, self.curbs.warnings, self.curbs.over_budget, self.curbs.over_max_cost
         return list(dict.fromkeys(attempt_id for part in parts for attempt_id in part))
 
 
@@ -78,11 +62,7 @@ class Scheduler:
         self._hosts = hosts
         self._term = term
         self._instances = InstancesInternalServiceStub(chassis.peer("instances"))
-        self._cursor = ""
-        self._queue = Queue()
-        self._resting: dict[str, datetime] = {}
-        self._placed: set[str] = set()
-        self._mounting: dict[str, Placement] = {}
+        self._mirror = Mirror(chassis.db)
         self._followed: Mapping[str, Order] = {}
 
     async def run(self) -> None:
@@ -92,18 +72,22 @@ class Scheduler:
     async def run_pass(self) -> datetime | None:
         hosts = await self._hosts.current()  # before the attempts: a fresh allocation must not look orphaned
         members, orders = self._hosts.members, self._around.orders.items
-        await self._catch_up()
+        await self._mirror.catch_up()
         now = self._chassis.world.now()
-        changes = _Changes(rested=[attempt_id for attempt_id, until in self._resting.items() if until <= now])
+        changes = _Changes(curbs.decide(self._mirror.tenants, self._mirror.allowances, now))
+        changes.rested = [attempt_id for attempt_id, until in self._mirror.resting.items() if until <= now]
         released = self._review_allocations(hosts, changes)
         # Blocks that a failed pass left behind are put on record first, or their owners would be placed twice.
         unplanned = bool(changes.placed)
         plan = (
-            placement.Plan() if unplanned else placement.plan(self._queue, members, released, self._market(now, orders))
+            placement.Plan()
+            if unplanned
+            else placement.plan(self._mirror.queue, members, released, self._market(now, orders))
         )
         changes.hopeless = {
             waiter.attempt_ids[0]: why for waiter, why in plan.hopeless if self._may_give_up(waiter, now)
         }
+        changes.victims = plan.victims
         changes.failed_orders = {waiter.attempt_ids[0]: why for waiter, why in plan.failed_orders}
         news = (order for order in orders.values() if self._followed.get(order.id) is not order)
         changes.orders = {ordering.attempt_of(order.id): order for order in news if order.id not in plan.spent_orders}
@@ -120,6 +104,8 @@ class Scheduler:
             self._review_allocations({instance.id: instance for instance in reply.instances}, changes)
             for attempt_id in plan.volume_ids.keys() & changes.placed.keys():  # the plan knew of more claims on them
                 changes.placed[attempt_id].placement.volume_ids[:] = plan.volume_ids[attempt_id]
+            for attempt_id in plan.borrowers & changes.placed.keys():
+                changes.placed[attempt_id] = changes.placed[attempt_id]._replace(borrowed=True)
         touched = changes.touched
         for start in range(0, len(touched), MAX_CHANGES):
             await self._term.write(partial(_write, changes=changes, ids=touched[start : start + MAX_CHANGES]))
@@ -128,48 +114,25 @@ class Scheduler:
             return now  # a refusal means that the host had changed, and the reply has told us how
         if orders and changes.placed:
             return now  # to let go of their orders
-        deadlines = [*self._resting.values(), *(waiter.give_up_at for waiter, _ in plan.hopeless), plan.next_order_at]
+        deadlines = [*self._mirror.resting.values(), plan.next_order_at, changes.curbs.next_at]
+        deadlines += (waiter.give_up_at for waiter, _ in plan.hopeless)
         return min((deadline for deadline in deadlines if deadline and deadline > now), default=None)
 
     def _market(self, now: datetime, orders: Mapping[str, Order]) -> placement.Market:
         volumes = self._around.volumes.items.values()
-        settling = {use.instance_id for each in volumes for use in each.uses if use.attempt_id not in self._placed}
+        settling = {
+            use.instance_id for each in volumes for use in each.uses if use.attempt_id not in self._mirror.tenants
+        }
         settling.update(each.instance_id for each in volumes if each.attachment == Attachment.detaching)
-        return placement.Market(now, orders, self._around.renting_projects, self._shelf(), settling - {""})
+        held = self._mirror.tenants, self._mirror.allowances, self._mirror.uses
+        return placement.Market(now, orders, self._around.renting_projects, self._shelf(), settling - {""}, *held)
 
     def _shelf(self) -> Shelf:
-        taken = {each: place.instance_id for place in self._mounting.values() for each in place.volume_ids}
+        taken = {each: place.instance_id for place in self._mirror.mounting.values() for each in place.volume_ids}
         return Shelf(self._around.volumes.items.values(), taken, is_known=self._around.volumes.is_synced)
 
     def _may_give_up(self, waiter: Waiter, now: datetime) -> bool:
         return waiter.give_up_at <= now and (not waiter.rent_round or self._around.knows_who_rents)
-
-    async def _catch_up(self) -> None:
-        rows, position = await self._chassis.db.read(partial(read_changes, cursor=self._cursor, read=_changed_attempts))
-        if position.snapshot:
-            self._queue, self._resting, self._placed, self._mounting = Queue(), {}, set(), {}
-        queued: defaultdict[str, list[Any]] = defaultdict(list)
-        for row in rows:
-            self._queue.discard(row.id)
-            self._resting.pop(row.id, None)
-            self._placed.discard(row.id)
-            self._mounting.pop(row.id, None)
-            if row.status != AttemptStatus.submitted:
-                if not ATTEMPTS.is_final(row.status):
-                    self._placed.add(row.id)
-                    self._mounting.update({row.id: row.mounting} if row.mounting else {})
-            elif not row.not_before:
-                queued[row.run_id].append(row)  # the nodes of a queued run always change together
-            elif row.job_num == 0:
-                self._resting[row.id] = row.not_before
-        for nodes in queued.values():
-            row, *others = sorted(nodes, key=lambda each: each.job_num)
-            ids, order_id = (row.id, *(each.id for each in others)), ordering.order_id(row.id, row.rent_round)
-            renting = order_id, row.rent_round, row.rent_after, row.rent_problem
-            self._queue.add(
-                Waiter(-row.priority, row.sequence, row.replica_num, ids, row.shape, row.give_up_at, *renting)
-            )
-        self._cursor = position.cursor
 
     def _review_allocations(self, hosts: Mapping[str, Instance], changes: _Changes) -> set[str]:
         """Notes the attempts that have got blocks or lost their host. Returns those whose blocks are to be freed."""
@@ -179,10 +142,10 @@ class Scheduler:
         for host in hosts.values():
             for allocation in host.allocations:
                 attempt_id = allocation.attempt_id
-                if attempt_id in self._placed:
+                if attempt_id in self._mirror.tenants:
                     if loss := _loss_of(host):
                         changes.lost[attempt_id] = loss
-                elif waiter := self._queue.get(attempt_id):
+                elif waiter := self._mirror.queue.get(attempt_id):
                     shape = gangs.shapes_by_rank(shelf.resolve(waiter.shape))[waiter.attempt_ids.index(attempt_id)]
                     if shelf.is_blind_to(shape):
                         continue
@@ -218,11 +181,6 @@ def _order_specs(session: Session, plan: placement.Plan, policy: Policy) -> list
     return specs
 
 
-def _changed_attempts(session: Session, after: int | None) -> Sequence[Any]:
-    changed = Attempt.status.in_(ATTEMPTS.moves) if after is None else Attempt.revision > after
-    return session.execute(_MIRRORED.where(changed)).all()
-
-
 def _write(tx: Transaction, changes: _Changes, ids: list[str]) -> None:
     """Each attempt is checked again, since a user or an agent may have moved it after the plan was made."""
     for attempt in sorted(store.attempts_by_id(tx.session, ids).values(), key=lambda attempt: attempt.job_num):
@@ -230,17 +188,37 @@ def _write(tx: Transaction, changes: _Changes, ids: list[str]) -> None:
             continue
         if attempt.id in changes.lost:
             progress.finish(tx, attempt, *changes.lost[attempt.id])
-        elif attempt.status == AttemptStatus.submitted:
-            gang = store.gang_of(tx.session, attempt)
-            if (order := changes.orders.get(attempt.id)) and order.id == ordering.order_id(
-                attempt.id, attempt.rent_round
-            ):
-                preparing.follow_order(tx, gang, order)
-            if attempt.id in changes.placed:
-                progress.assign(tx, gang, [changes.placed[member.id] for member in gang])
-            elif attempt.id in changes.hopeless:
-                progress.give_up(tx, gang, changes.hopeless[attempt.id])
-            elif attempt.id in changes.failed_orders:
-                preparing.order_failed(tx, gang, changes.failed_orders[attempt.id])
-            elif attempt.not_before:
-                progress.rejoin_queue(tx, gang)
+        elif attempt.status != AttemptStatus.submitted:
+            _curb(tx, attempt, changes)
+        elif not attempt.not_before:
+            _advance(tx, attempt, changes)
+        elif attempt.not_before <= tx.now:
+            progress.rejoin_queue(tx, store.gang_of(tx.session, attempt))
+
+
+def _advance(tx: Transaction, attempt: Attempt, changes: _Changes) -> None:
+    gang = store.gang_of(tx.session, attempt)
+    if (order := changes.orders.get(attempt.id)) and order.id == ordering.order_id(attempt.id, attempt.rent_round):
+        preparing.follow_order(tx, gang, order)
+    if attempt.id in changes.placed:
+        progress.assign(tx, gang, [changes.placed[member.id] for member in gang])
+    elif attempt.id in changes.hopeless:
+        progress.give_up(tx, gang, changes.hopeless[attempt.id])
+    elif attempt.id in changes.failed_orders:
+        preparing.order_failed(tx, gang, changes.failed_orders[attempt.id])
+
+
+def _curb(tx: Transaction, attempt: Attempt, changes: _Changes) -> None:
+    gang, due = store.gang_of(tx.session, attempt), changes.curbs
+    if attempt.id in due.over_max_cost and attempt.stop_at and attempt.stop_at <= tx.now:
+        message = f"Stopped at its `max_cost` of {dollars(attempt.run.spec.max_cost)}"
+        progress.interrupt(tx, gang, AttemptReason.max_cost_exceeded, message)
+    elif attempt.id in due.over_budget:
+        progress.interrupt(tx, gang, AttemptReason.budget_exceeded, due.over_budget[attempt.id])
+    elif attempt.id in due.warnings:
+        progress.warn(tx, gang, due.warnings[attempt.id])
+    if waiter := changes.victims.get(attempt.id):
+        heir = tx.session.get_one(Attempt, waiter.attempt_ids[0])
+        if heir.status == AttemptStatus.submitted and not heir.not_before and heir.priority >= attempt.priority:
+            why = f"has priority {heir.priority}" if heir.priority > attempt.priority else "it had passed in the queue"
+            progress.interrupt(tx, gang, AttemptReason.preempted, f"Preempted for `{heir.run.full_name}`, which {why}")

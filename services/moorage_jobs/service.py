@@ -1,28 +1,34 @@
 """Puts the jobs service together."""
 
-from moorage.api.jobs.v1 import agent_pb2, internal_pb2, runs_pb2, uploads_pb2
+from moorage.api.jobs.v1 import agent_pb2, internal_pb2, queue_pb2, runs_pb2, uploads_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_jobs import census
 from moorage_jobs.api.agent import AgentApi
 from moorage_jobs.api.internal import InternalApi
+from moorage_jobs.api.queue import QueueApi
 from moorage_jobs.api.runs import RunApi
 from moorage_jobs.api.uploads import UploadApi
+from moorage_jobs.batch.conductor import Conductor
 from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.mounter import Mounter
+from moorage_jobs.planning import Planner
 from moorage_jobs.policy import Policy
 from moorage_jobs.scheduler import Scheduler
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import SCHEMA
+from moorage_jobs.views import Outlook
 
 
 def build(chassis: Chassis, policy: Policy) -> Service:
     hosts, around = Hosts(chassis), Surroundings(chassis)
-    deployer = Deployer(chassis, hosts, around, policy)
+    deployer, conductor = Deployer(chassis, hosts, around, policy), Conductor(chassis, policy)
+    outlook, planner = Outlook(hosts, around, chassis.world), Planner(chassis, policy, hosts, around)
     return Service(
         endpoints=[
-            Endpoint.of(runs_pb2, RunApi(chassis, hosts, around, deployer, policy)),
+            Endpoint.of(runs_pb2, RunApi(chassis, outlook, planner, deployer, conductor, policy)),
+            Endpoint.of(queue_pb2, QueueApi(chassis, outlook, planner, conductor, policy)),
             Endpoint.of(uploads_pb2, UploadApi(chassis, policy)),
             Endpoint.of(agent_pb2, AgentApi(chassis, policy)),
             Endpoint.of(internal_pb2, InternalApi(chassis, deployer)),
@@ -33,6 +39,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Scheduler(chassis, policy, hosts, around, term).run(),
             lambda term: Mounter(chassis, policy, around, term).run(),
             deployer.run,
+            conductor.run,
         ],
         census=lambda: chassis.db.read(lambda session: census.count(session, chassis.world.now())),
     )

@@ -14,6 +14,8 @@ from moorage_chassis.vault import Vault
 from moorage_jobs.policy import Policy
 
 DEFAULT_STOP_GRACE = timedelta(seconds=10)
+# A century. A time much farther off could not be written down.
+LONGEST_SECONDS = 100 * 365 * 86400
 
 
 def shape_of(spec: RunSpec, project: str, user: str, *, admin: bool) -> Shape:
@@ -87,7 +89,7 @@ def longest_of(spec: RunSpec) -> float | None:
     """For how many seconds one attempt can hold its host."""
     if not spec.HasField("max_duration"):
         return None
-    return (spec.max_duration.ToTimedelta() + stop_grace_of(spec)).total_seconds()
+    return min(spec.max_duration.ToNanoseconds() / 1e9 + stop_grace_of(spec).total_seconds(), LONGEST_SECONDS)
 
 
 def uploads_of(spec: RunSpec) -> set[str]:

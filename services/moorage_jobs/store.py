@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Select, and_, func, or_, select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus
 from moorage.errors import NotFound
-from moorage_jobs.tables import ATTEMPTS, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Sweep
 
+WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
 _LATEST = select(Attempt).where(Attempt.latest)
 
 
@@ -24,10 +25,26 @@ def run_named(session: Session, project: str, name: str) -> Run | None:
 def find_run(session: Session, project: str, name_or_id: str) -> Run:
     run = session.get(Run, name_or_id)
     if run is None or run.project != project:
-        run = run_named(session, project, name_or_id)
+        run = run_named(session, project, name_or_id) or _member_named(session, project, name_or_id)
     if run is None or run.deleted:
         raise NotFound(f"There is no run `{name_or_id}` in the project `{project}`.", reason="RUN_NOT_FOUND")
     return run
+
+
+def _member_named(session: Session, project: str, full_name: str) -> Run | None:
+    """One that a rerun has left out is found in the sweep before it."""
+    name, _, index = full_name.rpartition(".")
+    if not (name and index.isascii() and index.isdecimal() and len(index) < 10):
+        return None
+    sweep, number = session.get(Sweep, find_run(session, project, name).id), int(index)
+    while sweep:
+        if member := session.scalar(select(Run).where(Run.parent_id == sweep.run_id, Run.replica_num == number)):
+            return member
+        if number in sweep.members:
+            message = f"`{full_name}` has not been made. A sweep makes each member as its turn nears."
+            raise NotFound(message, reason="MEMBER_NOT_MADE")
+        sweep = session.get(Sweep, sweep.earlier_id) if sweep.earlier_id else None
+    return None
 
 
 def latest_gang(session: Session, run: Run) -> list[Attempt]:
@@ -76,13 +93,11 @@ def assigned_attempts(session: Session, instance_id: str, after: int | None) -> 
     return list(session.scalars(query.order_by(Attempt.priority.desc(), Attempt.sequence)))
 
 
-def queue_position(session: Session, attempt: Attempt) -> int:
-    ahead = or_(
-        Attempt.priority > attempt.priority,
-        and_(Attempt.priority == attempt.priority, Attempt.sequence < attempt.sequence),
-    )
-    queued = Attempt.status == AttemptStatus.submitted, Attempt.project == attempt.project, Attempt.not_before.is_(None)
-    return 1 + session.scalars(select(func.count()).where(*queued, Attempt.job_num == 0, ahead)).one()
+def first_waiting(session: Session, run: Run) -> Attempt | None:
+    """Its own, or else that of its first member or replica. One in the queue comes before one that is pending."""
+    own = (Run.parent_id == run.id, Run.active) if run.is_sweep or run.is_service else (Run.id == run.id,)
+    query = select(Attempt).join(Run).where(*own, *WAITING)
+    return session.scalar(query.order_by(Attempt.not_before.is_not(None), Run.replica_num).limit(1))
 
 
 def deleted_run_ids(session: Session, after: int | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from moorage.api.jobs.v1.internal_pb2 import Preparations
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
@@ -15,18 +15,15 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, retry, specs, store, topics
 from moorage_jobs.names import random_name
-from moorage_jobs.tables import ATTEMPTS, RUNS, Attempt, Replica, Run
+from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run
 
 # A volume that was made just before its run must not look missing to the scheduler.
 WATCH_LAG = timedelta(seconds=2)
 
 
-def submit(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec, log_quota: int) -> Run:
+def found(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec) -> Run:
     admission.check_uploads(tx.session, project, spec)
-    run = new_run(tx, vault, caller, project, spec, name=take_name(tx, project, spec.name))
-    shape = specs.shape_of(spec, project, caller.name, admin=caller.admin).SerializeToString(deterministic=True)
-    enqueue(tx, run, number=1, shape=shape, log_quota=log_quota)
-    return run
+    return new_run(tx, vault, caller, project, spec, name=take_name(tx, project, spec.name))
 
 
 def new_run(
@@ -60,6 +57,12 @@ def new_run(
         submitted_at=tx.now,
         failures=0,
         is_service=False,
+        is_sweep=False,
+        is_member=bool(parent and parent.is_sweep),
+        held_by="",
+        awaits="",
+        spent=0,
+        warning="",
         parent_id=parent.id if parent else None,
         replica_num=replica_num,
         type=specs.type_of(spec),
@@ -93,7 +96,7 @@ def enqueue(
             shape=shape,
             priority=run.spec.priority,
             sequence=run.sequence,
-            not_before=not_before,
+            not_before=PARKED if run.held_by else not_before,
             give_up_at=(not_before or tx.now) + max(patience, WATCH_LAG * bool(run.spec.volumes)),
             has_volumes=bool(run.spec.volumes),
             preemptible=run.spec.preemptible,
@@ -111,10 +114,22 @@ def enqueue(
     return gang
 
 
+def why_pending(run: Run) -> str:
+    if run.held_by:
+        return f"Held by {run.held_by}"
+    return f"Waiting for {run.awaits}" if run.awaits else f"It starts next at {run.next_start_at:%Y-%m-%d %H:%M} UTC"
+
+
 def delete(tx: Transaction, run: Run) -> None:
     if run.active:
         raise FailedPrecondition(f"The run `{run.name}` has not ended. Stop it first.", reason="RUN_ACTIVE")
-    if run.is_service:
+    if run.is_member:
+        raise FailedPrecondition(f"`{run.full_name}` is deleted with its sweep, `{run.name}`, and not alone.")
+    if run.is_sweep:
+        members = update(Run).where(Run.parent_id == run.id)
+        tx.session.execute(members.values(deleted=True, spec=RunSpec(), revision=tx.revision))
+        run.sealed_secrets = None
+    elif run.is_service:
         for replica in tx.session.scalars(select(Replica).where(Replica.service_id == run.id)).all():
             delete(tx, replica.run)
     elif own := tx.session.get(Replica, run.id):

@@ -1,3 +1,5 @@
+from array import array
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -55,6 +57,7 @@ class Run(Resource, Base):
     is_member: Mapped[bool] = mapped_column(default=False)
     parent_id: Mapped[str | None]  # a replica's service, or a member's sweep
     replica_num: Mapped[int] = mapped_column(default=0)  # or a member's index
+    axes: Mapped[str] = mapped_column(default="")  # the names of a member's values, with spaces between
     type: Mapped[str]  # as in its file
     retries: Mapped[int] = mapped_column(default=0)
     held_by: Mapped[str] = mapped_column(default="")
@@ -219,6 +222,11 @@ class Sweep(Base):
     stopped: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")  # why it makes no more members
 
+    @property
+    def members(self) -> Sequence[int]:
+        """Their indexes."""
+        return array("I", self.indexes) if self.indexes else range(self.total)
+
 
 class Dependency(Base):
     __tablename__ = "dependencies"
@@ -234,6 +242,7 @@ class Due(Base):
     __tablename__ = "due"
 
     run_id: Mapped[str] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    revision: Mapped[int]
 
 
 class Usage(Base):
@@ -241,7 +250,9 @@ class Usage(Base):
 
     project: Mapped[str] = mapped_column(primary_key=True)
     user_name: Mapped[str] = mapped_column(primary_key=True)
-    gpu_hours: Mapped[float]  # of attempts that have ended, faded up to `as_of`
+    gpus: Mapped[int]  # held now
+    price: Mapped[float]
+    gpu_hours: Mapped[float]  # faded, up to `as_of`
     as_of: Mapped[datetime]
     revision: Mapped[int]
 
@@ -273,7 +284,7 @@ RUNS = Lifecycle(
         RunStatus.pending: {RunStatus.pending, RunStatus.submitted, RunStatus.terminated},
         RunStatus.submitted: {RunStatus.pending, RunStatus.provisioning, RunStatus.terminated, RunStatus.failed},
         RunStatus.provisioning: {RunStatus.submitted, RunStatus.provisioning, RunStatus.running, *_RUN_ENDS},
-        RunStatus.running: _RUN_ENDS,
+        RunStatus.running: {RunStatus.submitted, *_RUN_ENDS},
         RunStatus.terminating: {RunStatus.submitted, *_RUN_ENDS},
     },
 )

@@ -3,6 +3,7 @@
 SCHEDULE = "schedule"
 MOUNTS = "mounts"
 DEPLOY = "deploy"
+CONDUCT = "conduct"
 SERVICE_RECORDS = "services"
 DELETED_RUNS = "deleted"
 

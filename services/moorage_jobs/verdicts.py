@@ -1,11 +1,13 @@
 """What each host means to a run, in plain words."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Candidate, Placement, Verdict
+from moorage.api.jobs.v1.states_pb2 import Cause
 from moorage.units import count_of
 from moorage_jobs import eligibility, fit, gangs, ordering, volume_choice
 
@@ -73,11 +75,11 @@ def _reasons(ranked: Sequence[Candidate]) -> list[str]:
 
 def _candidate(shape: Shape, host: Instance) -> Candidate:
     placement = Placement(instance_id=host.id, instance=host.name, fleet=host.fleet)
-    need = fit.need_of(shape, host)
+    need, later = fit.need_of(shape, host), partial(Candidate, verdict=Verdict.VERDICT_LATER, cause=Cause.busy)
     if need is None:
-        return Candidate(placement=placement, verdict=Verdict.VERDICT_LATER, reason="has not reported yet")
+        return later(placement=placement, reason="has not reported yet")
     if isinstance(need, str):
-        return Candidate(placement=placement, verdict=Verdict.VERDICT_NEVER, reason=need)
+        return Candidate(placement=placement, verdict=Verdict.VERDICT_NEVER, reason=need, cause=_bar(shape, host))
     free = fit.free_blocks(host, host.allocations)
     now = fit.choose(shape, need, host, free)
     allocation = now or fit.choose(shape, need, host, range(host.blocks))
@@ -86,11 +88,19 @@ def _candidate(shape: Shape, host: Instance) -> Candidate:
     if (busy := volume_choice.obstacle(shape, host)) or not eligibility.is_open(host):
         closed = "is kept for another run" if host.order_id else "is drained"
         reason = f"would do, but {busy}" if busy else closed if host.contact == Contact.reachable else "is unreachable"
-        return Candidate(placement=placement, verdict=Verdict.VERDICT_LATER, reason=reason)
+        return later(placement=placement, reason=reason)
     reason = f"has {len(free)} of {count_of(host.blocks, 'block')} free"
     if now:
-        return Candidate(placement=placement, verdict=Verdict.VERDICT_FREE, reason=reason)
+        return Candidate(placement=placement, verdict=Verdict.VERDICT_FREE, reason=reason, cause=Cause.turn)
     reason += f", and the run needs {placement.blocks}"
     if need.gpus:
         reason += f" with {count_of(need.gpus, 'GPU')}"
-    return Candidate(placement=placement, verdict=Verdict.VERDICT_LATER, reason=reason)
+    return later(placement=placement, reason=reason)
+
+
+def _bar(shape: Shape, host: Instance) -> Cause.Enum.ValueType:
+    if eligibility.excluding_key_of(shape, host) == "max_price":
+        return Cause.price
+    return (
+        Cause.rules if eligibility.access_problem(shape, host) or volume_choice.never(shape, host) else Cause.hardware
+    )

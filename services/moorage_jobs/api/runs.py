@@ -1,42 +1,49 @@
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import runs_pb2 as pb
-from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
+from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, Violation
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once, was_seen
+from moorage_chassis.db.watch import UNHURRIED
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import admission, progress, specs, store, submission, topics, verdicts, views
+from moorage_jobs import admission, lineup, progress, specs, store, submission, topics
+from moorage_jobs.batch import sweeps
+from moorage_jobs.batch.conductor import Conductor
 from moorage_jobs.deploying import versions
 from moorage_jobs.deploying.deployer import Deployer
-from moorage_jobs.hosts import Hosts
 from moorage_jobs.planning import MAX_CANDIDATES, Planner
 from moorage_jobs.policy import Policy
-from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import RUNS, Run, Service
-from moorage_jobs.volume_choice import Shelf
+from moorage_jobs.views import Outlook
 
 MAX_HISTORY = 100
 
 
 class RunApi:
     def __init__(
-        self, chassis: Chassis, hosts: Hosts, around: Surroundings, deployer: Deployer, policy: Policy
+        self,
+        chassis: Chassis,
+        outlook: Outlook,
+        planner: Planner,
+        deployer: Deployer,
+        conductor: Conductor,
+        policy: Policy,
     ) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
-        self._hosts = hosts
-        self._policy = policy
-        self._around = around
+        self._outlook = outlook
+        self._planner = planner
         self._deployer = deployer
-        self._planner = Planner(chassis, policy, hosts, around)
+        self._conductor = conductor
+        self._policy = policy
 
     async def plan_run(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         admission.check_spec(request.spec, self._policy)
@@ -48,7 +55,7 @@ class RunApi:
         def read(session: Session) -> None:
             run = store.run_named(session, request.project, request.spec.name)
             if run and run.active:
-                plan.active_run.CopyFrom(self._view(session, run))
+                plan.active_run.CopyFrom(self._get(session, request.project, run.id))
                 lasting = specs.without_live_keys(request.spec)
                 if run.is_service and request.spec.HasField("service") and not run.reason:
                     service = session.get_one(Service, run.id)
@@ -76,8 +83,7 @@ class RunApi:
             def submit() -> str:
                 if request.spec.HasField("service"):
                     return self._apply_service(tx, request, caller)
-                quota = self._policy.log_quota
-                return submission.submit(tx, self._vault, caller, request.project, request.spec, quota).id
+                return self._conductor.submit(tx, caller, request.project, request.spec).id
 
             return self._get(tx.session, request.project, once(tx, self._vault, caller.id, request, submit))
 
@@ -90,7 +96,8 @@ class RunApi:
         def read(session: Session) -> pb.ListRunsResponse:
             query = store.runs_of(request.project, active_only=request.active_only)
             runs, token = read_page(session, query, Run.sequence, request, reverse=True)
-            return pb.ListRunsResponse(runs=self._views(session, runs), next_page_token=token)
+            viewer = self._outlook.viewer(session, request.project)
+            return pb.ListRunsResponse(runs=viewer.runs(runs), next_page_token=token)
 
         return await self._db.read(read)
 
@@ -104,21 +111,23 @@ class RunApi:
                     yield (sent := run)
                 if RUNS.is_final(run.status):
                     return
-                await alarm.wait()
+                await alarm.wait(linger=UNHURRIED if run.HasField("sweep") else 0)
 
     async def explain_run(self, request: pb.ExplainRunRequest, caller: Caller) -> pb.Explanation:
         def read(session: Session) -> pb.Explanation:
             run = store.find_run(session, request.project, request.name)
-            explanation = pb.Explanation(run=self._view(session, run))
+            viewer = self._outlook.viewer(session, request.project)
+            explanation = pb.Explanation(run=viewer.named(run.id))
             for event in journal.moves_of(session, run.id, MAX_HISTORY):
                 explanation.history.add(time=event.time, status=event.status, message=event.message)
-            queued = (each for each in explanation.run.deployment.replicas if each.phase == ReplicaPhase.queued)
-            waiting = next((session.get_one(Run, replica.id) for replica in queued), run)
-            if waiting.status == RunStatus.submitted and (gang := store.latest_gang(session, waiting)):
-                explanation.queue_position = store.queue_position(session, gang[0])
-                shape = Shelf(self._around.volumes.items.values()).resolve(gang[0].shape)
-                candidates = verdicts.candidates(shape, self._hosts.members)
-                explanation.candidates.extend(candidates[:MAX_CANDIDATES])
+            first = store.first_waiting(session, run)
+            if first or explanation.run.sweep.waiting:
+                pending, situation = viewer.pending(run, first), viewer.situation(run, first)
+                explanation.cause = (pending or situation.wait).cause
+                explanation.fleets.extend(situation.fleets(pending)[:MAX_CANDIDATES])
+                if first and first.run.status == RunStatus.submitted:
+                    explanation.queue_position = lineup.position_of(session, run, viewer.meter.shares(run.project))
+                    explanation.candidates.extend(situation.candidates()[:MAX_CANDIDATES])
             return explanation
 
         return await self._db.read(read)
@@ -129,6 +138,8 @@ class RunApi:
                 run = store.find_run(tx.session, request.project, request.name)
                 if run.is_service:
                     self._deployer.keeper(tx, tx.session.get_one(Service, run.id)).stop(abort=request.abort)
+                elif run.is_sweep:
+                    sweeps.stop(tx, run, abort=request.abort)
                 else:
                     progress.request_stop(tx, store.latest_gang(tx.session, run), abort=request.abort)
                 return run.id
@@ -181,13 +192,7 @@ class RunApi:
         return Empty()
 
     def _get(self, session: Session, project: str, name_or_id: str) -> pb.Run:
-        return self._view(session, store.find_run(session, project, name_or_id))
-
-    def _view(self, session: Session, run: Run) -> pb.Run:
-        return self._views(session, [run])[0]
-
-    def _views(self, session: Session, runs: Sequence[Run]) -> list[pb.Run]:
-        return views.view_runs(session, runs, None if self._hosts.known is None else self._hosts.members, self._around)
+        return self._outlook.viewer(session, project).named(name_or_id)
 
     def _apply_service(self, tx: Transaction, request: pb.ApplyRunRequest, caller: Caller) -> str:
         run = store.run_named(tx.session, request.project, request.spec.name)

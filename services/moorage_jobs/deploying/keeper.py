@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ServiceRecord
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, ReplicaPhase, RunReason, RunStatus, Runtime
@@ -13,7 +14,7 @@ from moorage.wire.replicas import replica_groups, replica_spec, span
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
-from moorage_jobs import progress, retry, store, submission, topics, verdicts
+from moorage_jobs import outcomes, progress, retry, store, submission, topics, verdicts
 from moorage_jobs.deploying import replicas, rollout, standing, versions
 from moorage_jobs.deploying.replicas import phase_of
 from moorage_jobs.deploying.store import replicas_of
@@ -110,7 +111,7 @@ class Keeper:
 
     def _after_loss(self, replica: Replica) -> None:
         gang, message = store.gang_of(self._tx.session, replica.attempt), replica.run.message
-        culprit = progress.culprit_of(gang)
+        culprit = outcomes.culprit_of(gang)
         if culprit is None:
             message += ", where a service should go on"
         reason = culprit.reason if culprit else AttemptReason.container_exited_with_error
@@ -159,7 +160,7 @@ class Keeper:
         if not self._live():
             run.active, run.finished_at = False, self._tx.now
             status = RunStatus.terminated if run.reason in _USERS_STOPS else RunStatus.failed
-            SERVICES.move(self._tx, run, status, run.message)
+            SERVICES.move(self._tx, run, status, run.message, occasion=Occasion.run_end)
             versions.forget(self._tx, self._service, before=self._service.version + 1)
 
     def _deploy(self) -> None:

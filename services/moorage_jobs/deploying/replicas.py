@@ -15,7 +15,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.vault import Vault
-from moorage_jobs import progress, specs, store, submission, topics
+from moorage_jobs import notices, progress, specs, store, submission, topics
 from moorage_jobs.deploying.store import port_holders
 from moorage_jobs.tables import Attempt, Replica, Service, Version
 
@@ -124,14 +124,14 @@ def record_health(tx: Transaction, attempt: Attempt, health: Health) -> None:
     replica.port = health.port or replica.port
     replica.was_ready |= health.ready
     replica.routed &= health.ready
-    progress.note_change(tx, attempt.run)
+    notices.note_change(tx, attempt.run)
 
 
 def record_routing(tx: Transaction, routed: set[str], drained: set[str]) -> None:
     for replica in tx.session.scalars(select(Replica).where(Replica.attempt_id.in_(routed | drained))).all():
         replica.routed = replica.attempt_id in routed and replica.health.ready
         replica.drained = replica.attempt_id in drained and replica.drain_until is not None
-        progress.note_change(tx, replica.run)
+        notices.note_change(tx, replica.run)
 
 
 def record_of(replica: Replica) -> ReplicaRecord:

@@ -21,6 +21,8 @@ def replicas_of(session: Session, service_ids: Collection[str]) -> dict[str, lis
 
 def standing_for(session: Session, run: Run) -> Run:
     """The run whose jobs are meant when only a name is given."""
+    if run.is_sweep:
+        raise FailedPrecondition(f"`{run.name}` is a sweep. Name one of its members, such as `{run.name}.0`.")
     if not run.is_service:
         return run
     if not (replicas := replicas_of(session, [run.id])[run.id]):

@@ -37,6 +37,7 @@ def upgrade() -> None:
         sa.Column("is_member", sa.Boolean(), nullable=False),
         sa.Column("parent_id", sa.String(), nullable=True),
         sa.Column("replica_num", sa.BigInteger(), nullable=False),
+        sa.Column("axes", sa.String(), nullable=False),
         sa.Column("type", sa.String(), nullable=False),
         sa.Column("retries", sa.BigInteger(), nullable=False),
         sa.Column("held_by", sa.String(), nullable=False),
@@ -68,6 +69,8 @@ def upgrade() -> None:
         "usage",
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("gpus", sa.BigInteger(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
         sa.Column("gpu_hours", sa.Double(), nullable=False),
         sa.Column("as_of", sa.DateTime(timezone=True), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
@@ -147,6 +150,7 @@ def upgrade() -> None:
     op.create_table(
         "due",
         sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_due_run_id")),
         sa.PrimaryKeyConstraint("run_id", name=op.f("pk_due")),
     )

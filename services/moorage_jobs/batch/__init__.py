@@ -1,0 +1,1 @@
+"""Sweeps, and runs that depend on others."""

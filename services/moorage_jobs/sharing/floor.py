@@ -1,0 +1,71 @@
+"""Who holds which blocks, as a plan goes on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
+
+from moorage.api.instances.v1.fleets_pb2 import Allocation, Instance
+from moorage_jobs import fit, volume_choice
+from moorage_jobs.eligibility import is_open
+from moorage_jobs.gangs import Group, Option
+from moorage_jobs.sharing.tenants import Tenant, Tenants
+
+
+class Floor:
+    def __init__(
+        self,
+        hosts: Collection[Instance],
+        tenants: Tenants,
+        released: Collection[str],
+        settling: Collection[str],
+        now: datetime,
+    ) -> None:
+        self.now = now
+        self.tenants = tenants
+        self.leaving = dict(tenants.leaving)
+        self._settling = settling
+        self._room = {
+            host.id: fit.free_blocks(host, [held for held in host.allocations if held.attempt_id not in released])
+            for host in hosts
+            if is_open(host)
+        }
+        self._newcomers: defaultdict[str, list[tuple[Allocation, Tenant]]] = defaultdict(list)
+
+    def free(self, host: Instance) -> list[int]:
+        return [] if host.id in self._settling else self._room.get(host.id, [])
+
+    def is_open(self, group: Group, option: Option) -> bool:
+        """It would take the node if it had room."""
+        host, need = option
+        return bool(need) and host.id in self._room and not volume_choice.obstacle(group.shape, host)
+
+    def seat(self, group: Group, option: Option) -> Allocation | None:
+        host, need = option
+        if not (need and (free := self.free(host)) and self.is_open(group, option)):
+            return None
+        return fit.choose(group.shape, need, host, free)
+
+    def seat_beside(self, group: Group, option: Option, stays: Callable[[Tenant], bool]) -> Allocation | None:
+        """Once the others have left."""
+        host, need = option
+        if not (need and self.is_open(group, option)):
+            return None
+        kept = [allocation for allocation, tenant in self.occupants(host) if stays(tenant)]
+        return fit.choose(group.shape, need, host, fit.free_blocks(host, kept))
+
+    def occupants(self, host: Instance) -> list[tuple[Allocation, Tenant]]:
+        """Without those that are leaving, and with those that this plan has let in."""
+        known = ((each, self.tenants.get(each.attempt_id)) for each in host.allocations)
+        staying = [(each, tenant) for each, tenant in known if tenant and tenant.id not in self.leaving]
+        return staying + self._newcomers[host.id]
+
+    def occupy(self, host: Instance, allocation: Allocation, tenant: Tenant) -> None:
+        self._newcomers[host.id].append((allocation, tenant))
+        if free := self._room.get(host.id):
+            self._room[host.id] = [each for each in free if each not in allocation.blocks]
+
+    def evict(self, victims: Iterable[Tenant]) -> None:
+        self.leaving.update((victim.id, victim._replace(is_preempted=True)) for victim in victims)
+
+    def close(self, host_id: str) -> None:
+        self._room.pop(host_id, None)

@@ -1,0 +1,125 @@
+"""What a user may change of a run without submitting it again."""
+
+from moorage.api.jobs.v1.queue_pb2 import ChangeRunRequest
+from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunStatus, Runtime
+from moorage.errors import FailedPrecondition, PermissionDenied
+from moorage.units import dollars, format_duration
+from moorage.wire.messages import copy_of
+from moorage.wire.queue_rules import next_time
+from moorage_chassis.db import journal
+from moorage_chassis.db.database import Transaction
+from moorage_jobs import notices, ordering, outcomes, preparing, progress, specs, store, submission, topics, usage
+from moorage_jobs.batch import sweeps
+from moorage_jobs.outcomes import Gang
+from moorage_jobs.tables import PARKED, Attempt, Run
+
+
+def change(tx: Transaction, run: Run, request: ChangeRunRequest, *, is_admin: bool) -> None:
+    _change_spec(tx, run, request)
+    for gang in _gangs_of(tx, run):
+        if run.is_sweep:
+            _change_spec(tx, gang[0].run, request)
+        longest = specs.longest_of(gang[0].run.spec)
+        for attempt in outcomes.live(gang):
+            if attempt.longest and (longest is None or longest > attempt.longest):
+                _check_extension(attempt, is_admin=is_admin)
+            if attempt.assignment_revision and attempt.longest != longest:
+                progress.tell_agent(tx, attempt)
+            attempt.priority, attempt.longest, attempt.revision = gang[0].run.spec.priority, longest, tx.revision
+        usage.aim_at_max_cost(tx, gang)
+    journal.note(tx, run, f"Set {' and '.join(_changes(request))}")
+    tx.wake(topics.SCHEDULE)
+
+
+def hold(tx: Transaction, run: Run) -> None:
+    gangs = _gangs_of(tx, run)
+    if not run.is_sweep and not run.held_by and gangs[0][0].placement:
+        raise FailedPrecondition(f"`{run.full_name}` has a host. `moorage requeue --hold` stops it and holds it.")
+    _set_hold(tx, run, gangs, run.held_by or tx.actor)
+
+
+def release(tx: Transaction, run: Run, *, is_admin: bool) -> None:
+    if not run.held_by:
+        raise FailedPrecondition(f"`{run.full_name}` is not held.")
+    if run.held_by != tx.actor and not is_admin:
+        raise PermissionDenied(f"`{run.full_name}` is held by {run.held_by}, so only an admin may release it.")
+    if run.next_start_at:  # times that passed while it was held are skipped
+        run.next_start_at = next_time(run.spec.schedule.cron, tx.now)
+    _set_hold(tx, run, _gangs_of(tx, run), "")
+
+
+def requeue(tx: Transaction, run: Run, *, and_hold: bool) -> None:
+    gangs = _gangs_of(tx, run)
+    if not (placed := [gang for gang in gangs if gang[0].placement]) and not and_hold:
+        raise FailedPrecondition(f"`{run.full_name}` has no host, so it is waiting already.")
+    if and_hold:
+        _set_hold(tx, run, gangs, run.held_by or tx.actor)
+    for gang in placed:
+        progress.interrupt(tx, gang, AttemptReason.requeued, f"Requeued by {tx.actor}")
+
+
+def regate(tx: Transaction, gang: Gang) -> None:
+    """Takes a run that has no host out of the queue or puts it back, as its hold, dependencies and schedule say."""
+    run, was_queued = gang[0].run, gang[0].not_before is None
+    if not (gate := PARKED if run.held_by or run.awaits else run.next_start_at):
+        if not was_queued:
+            progress.rejoin_queue(tx, gang)
+        return
+    notices.move_run(tx, run, RunStatus.pending, submission.why_pending(run))
+    if was_queued:  # any order of its is spent
+        preparing.order_failed(tx, gang, ordering.Setback())
+    for attempt in gang:
+        attempt.not_before, attempt.revision = gate, tx.revision
+    tx.wake(topics.SCHEDULE)
+
+
+def _gangs_of(tx: Transaction, run: Run) -> list[list[Attempt]]:
+    return sweeps.live_gangs(tx.session, run) if run.is_sweep else [store.latest_gang(tx.session, run)]
+
+
+def _set_hold(tx: Transaction, run: Run, gangs: list[list[Attempt]], user: str) -> None:
+    if run.is_sweep:
+        run.held_by = user
+        journal.note(tx, run, "Held" if user else "Released")
+    for gang in gangs:
+        is_news, gang[0].run.held_by = gang[0].run.held_by != user, user
+        if is_news and gang[0].status == AttemptStatus.submitted:
+            regate(tx, gang)
+        tx.wake(*notices.watchers_of(gang[0].run))
+    if run.is_sweep:
+        sweeps.show_status(tx, run)
+        notices.make_due(tx, run.id)
+
+
+def _check_extension(attempt: Attempt, *, is_admin: bool) -> None:
+    name = attempt.run.full_name
+    if attempt.placement and attempt.placement.runtime == Runtime.pod:
+        raise FailedPrecondition(f"`{name}` is a pod, whose deadline its cluster never extends. Requeue it first.")
+    if attempt.borrowed and not (attempt.preemptible or is_admin):
+        raise PermissionDenied(f"`{name}` passed a waiting run since it was short, so only an admin may extend it.")
+
+
+def _change_spec(tx: Transaction, run: Run, request: ChangeRunRequest) -> None:
+    spec = copy_of(run.spec)
+    if request.HasField("priority"):
+        spec.priority = request.priority
+    if request.max_duration.HasField("duration"):
+        spec.max_duration.CopyFrom(request.max_duration.duration)
+    elif request.HasField("max_duration"):
+        spec.ClearField("max_duration")
+    if request.max_cost:
+        spec.max_cost = request.max_cost
+    elif request.HasField("max_cost"):
+        spec.ClearField("max_cost")
+    run.spec, run.revision = spec, tx.revision
+    tx.wake(*notices.watchers_of(run))
+
+
+def _changes(request: ChangeRunRequest) -> list[str]:
+    limit = request.max_duration
+    values = {
+        "priority": str(request.priority),
+        "max_duration": format_duration(limit.duration.ToTimedelta()) if limit.HasField("duration") else "off",
+        "max_cost": dollars(request.max_cost) if request.max_cost else "off",
+    }
+    return [f"`{field.name}` to {values[field.name]}" for field, _ in request.ListFields() if field.name in values]
