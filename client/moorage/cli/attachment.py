@@ -43,6 +43,7 @@ class Attachment:
         self._forwarder = Forwarder(client, run, manner.host)
         self._greeted = 0
         self._told = 0
+        self._announced = ""
         self._stopping = False
         self.detached = False
 
@@ -82,7 +83,7 @@ class Attachment:
             if not client.has_next_attempt(run_id, self._number):
                 return client.get(run_id)
             self._number, self._printer, self._told = self._number + 1, Printer(), 0
-            announce_attempt(client, run_id, self._number)
+            self._announced = announce_attempt(client, run_id, self._number)
 
     def _await_start(self) -> None:
         with progress() as show:
@@ -94,7 +95,8 @@ class Attachment:
                         show(step.message, lasting=True)
                 if attempt.number > self._number or attempt.HasField("start_time") or run.status in FINAL_STATUSES:
                     break
-                show(run.status_message)
+                if run.status_message != self._announced:
+                    show(run.status_message)
         if attempt.status == AttemptStatus.running and self._greeted < self._number:
             self._greeted = self._number
             self._greet(run)

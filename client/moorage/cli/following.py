@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 
 from moorage.api.jobs.v1.runs_pb2 import Run
-from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli.output import progress, say
 from moorage.cli.progress_bar import ProgressBar
 from moorage.errors import MoorageError
-from moorage.sdk.client import Client
+from moorage.sdk.client import WAITING, Client
 from moorage.threads import in_thread
 
 
@@ -41,13 +41,15 @@ def await_end(client: Client, run: Run) -> Run:
     return latest
 
 
-def announce_attempt(client: Client, run_id: str, number: int) -> None:
-    """The run shows only its latest attempt, so its history must tell what became of the one before."""
-    history = client.explain(run_id).history
-    returns = (
-        change.message for change in reversed(history) if change.status in (RunStatus.pending, RunStatus.submitted)
-    )
-    say(f"Attempt {number} follows. {next(returns, 'It was queued again')}.", "yellow")
+def announce_attempt(client: Client, run_id: str, number: int) -> str:
+    """Returns what became of the attempt before. The run shows only its latest, so its history must tell."""
+    explanation, ending = client.explain(run_id), ""
+    if explanation.run.jobs[0].attempt.number == number:
+        for before, change in pairwise(explanation.history):
+            if change.status in WAITING and before.status not in WAITING:
+                ending = change.message
+    say(f"{ending or f'Attempt {number - 1} has ended'}. Following attempt {number}.", "yellow")
+    return ending
 
 
 def _await_sweep(client: Client, sweep: Run) -> Run:

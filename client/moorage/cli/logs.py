@@ -6,13 +6,12 @@ from datetime import datetime
 import click
 
 from moorage.api.jobs.v1.runs_pb2 import Run
-from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe, options
 from moorage.cli.following import announce_attempt, relay_warnings
 from moorage.cli.output import say
 from moorage.cli.printing import Printer
 from moorage.errors import InvalidArgument
-from moorage.sdk.client import Client
+from moorage.sdk.client import WAITING, Client
 
 LOOK_BACK = 10
 
@@ -54,7 +53,7 @@ def logs(
         return
     if replica is not None or run.HasField("deployment"):
         run = client.services.replica(run.id, replica)
-    if not attempt and run.status in (RunStatus.pending, RunStatus.submitted):
+    if not attempt and run.status in WAITING:
         say(*describe.headline(run))
     number = attempt or (describe.attempt_of(run).number if follow else _last_with_output(client, run, job))
     if follow:

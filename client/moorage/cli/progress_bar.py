@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import click
 
 from moorage.api.jobs.v1.runs_pb2 import Run
-from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.cli import describe_batch
 from moorage.cli.output import printable, say
+from moorage.sdk.client import WAITING
 
 WIDTH = 20
 PLAIN_STEPS = 10
@@ -30,7 +30,7 @@ class ProgressBar:
 
     def show(self, sweep: Run) -> None:
         progress = sweep.sweep
-        is_waiting = not progress.running and sweep.status in (RunStatus.pending, RunStatus.submitted)
+        is_waiting = not progress.running and sweep.status in WAITING
         wait = sweep.status_message if is_waiting and (sweep.held or not describe_batch.ended(progress)) else ""
         if self._is_live:
             line = f"{sweep.name} {describe_batch.bar(progress, WIDTH)} {wait or describe_batch.tally(progress)}"

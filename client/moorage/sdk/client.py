@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FINAL_STATUSES = (RunStatus.done, RunStatus.failed, RunStatus.terminated)
+WAITING = (RunStatus.pending, RunStatus.submitted)
 
 LONGEST_DEADLINE = 1e8
 
