@@ -23,10 +23,3 @@ name: alert
 depends_on: {run: count, on: failure}
 commands:
   - echo A shard has failed.
----
-type: task
-name: tidy
-depends_on: {run: total, on: either}
-volumes: [shards:/workflow/shards]
-commands:
-  - rm shards/*.txt

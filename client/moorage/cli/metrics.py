@@ -18,6 +18,7 @@ from moorage.cli.output import Cell, Styled, print_json, print_table, printable,
 from moorage.errors import NotFound
 from moorage.sdk.client import FINAL_STATUSES, Client
 from moorage.sdk.metrics import MAX_POINTS
+from moorage.sdk.services import refuse_sweep
 from moorage.units import count_of, format_bytes, format_duration
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -89,6 +90,7 @@ def metrics(
 
 def _jobs_of(client: Client, run: Run, rank: int | None) -> list[_Job]:
     """A service has those of its live replicas, or else of all that it remembers."""
+    refuse_sweep(run)
     replicas = run.deployment.replicas
     replica_ids, own = {replica.number: replica.id for replica in replicas}, list(run.jobs)
     if replicas and all(replica.phase == ReplicaPhase.ended for replica in replicas):

@@ -1,6 +1,6 @@
 """How far a sweep has come, on stderr."""
 
-import shutil
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +13,13 @@ from moorage.cli.output import printable, say
 from moorage.sdk.client import WAITING
 
 WIDTH = 20
+USUAL_COLUMNS = 80
 PLAIN_STEPS = 10
 _ERASE_LINE = "\r\x1b[K"
 
 
 class ProgressBar:
-    """On a terminal, a last line that is drawn again. Elsewhere, a line for each tenth and for each new wait.
+    """On a terminal, a last line that is drawn again. Elsewhere, a line for each tenth and each new status.
 
     rich's would take over stdout, which must carry the jobs' bytes as they are.
     """
@@ -26,19 +27,18 @@ class ProgressBar:
     def __init__(self) -> None:
         self._is_live = sys.stderr.isatty()
         self._line = ""
-        self._step: tuple[int, str] | None = None
+        self._step: tuple[int, int] | None = None
 
     def show(self, sweep: Run) -> None:
-        progress = sweep.sweep
-        is_waiting = not progress.running and sweep.status in WAITING
-        wait = sweep.status_message if is_waiting and (sweep.held or not describe_batch.ended(progress)) else ""
+        progress, ended = sweep.sweep, describe_batch.ended(sweep.sweep)
+        is_waiting = sweep.status in WAITING and not progress.running
+        text = sweep.status_message if is_waiting else describe_batch.tally(progress)
         if self._is_live:
-            line = f"{sweep.name} {describe_batch.bar(progress, WIDTH)} {wait or describe_batch.tally(progress)}"
             with self.lifted():
-                self._line = printable(line).replace("\n", " ")
-        elif (step := (PLAIN_STEPS * describe_batch.ended(progress) // max(1, progress.total), wait)) != self._step:
+                self._line = printable(f"{sweep.name} {describe_batch.bar(progress, WIDTH)} {text}").replace("\n", " ")
+        elif (step := (PLAIN_STEPS * ended // max(1, progress.total), sweep.status)) != self._step:
             self._step = step
-            say(f"`{sweep.name}`: {wait or describe_batch.tally(progress)}.")
+            say(f"`{sweep.name}`: {text}.")
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
@@ -46,7 +46,8 @@ class ProgressBar:
         self.erase()
         yield
         if self._line:
-            click.echo(self._line[: shutil.get_terminal_size().columns - 1], nl=False, err=True)
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns or USUAL_COLUMNS
+            click.echo(self._line[: columns - 1], nl=False, err=True)
 
     def erase(self) -> None:
         if self._line:

@@ -18,6 +18,12 @@ POLL = 0.05
 ROUTES_PATIENCE = 15.0
 
 
+def refuse_sweep(run: Run) -> None:
+    """For what needs a job."""
+    if run.HasField("sweep"):
+        raise FailedPrecondition(f"`{run.name}` is a sweep. Name one of its members, as `{run.name}.INDEX`.")
+
+
 class Services:
     """`Client.services`. A service is applied, updated and stopped as any other run is."""
 
@@ -56,8 +62,7 @@ class Services:
         """A replica as a run of its own: by default the oldest that is live. Any other run stands for itself."""
         run = self._client.get(name)
         replicas = run.deployment.replicas
-        if run.HasField("sweep"):
-            raise FailedPrecondition(f"`{run.name}` is a sweep. Name one of its members, as `{run.name}.INDEX`.")
+        refuse_sweep(run)
         if not run.HasField("deployment") and not number:
             return run
         if number is None and replicas:
