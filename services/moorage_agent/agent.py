@@ -102,6 +102,8 @@ class Agent:
                 self._take_on(assignment.attempt_id, assignment.launch if assignment.HasField("launch") else None)
             if attempt := self._attempts.get(assignment.attempt_id):
                 attempt.steer(assignment.goal)
+                if assignment.goal == Goal.GOAL_RUN:
+                    attempt.limit_to(assignment.max_duration.ToNanoseconds() / 1e9)
                 if assignment.HasField("probing"):
                     attempt.serve(assignment.probing)
                 attempt.presence.limit_to(assignment.inactivity_duration.ToNanoseconds() / 1e9)

@@ -43,6 +43,7 @@ class Attempt:
         self._host = host
         self._folder = AttemptFolder(host.attempts / attempt_id)
         self._goal = Goal.GOAL_RUN
+        self._max_duration: float | None = None
         self._is_interrupted = False
         self._preparing: asyncio.Task[Order] | None = None
         self._probing: asyncio.Future[Probing] = asyncio.get_running_loop().create_future()
@@ -77,6 +78,11 @@ class Attempt:
                 self._preparing.cancel()
                 self._preparing = None
             self._folder.tell_supervisor({Goal.GOAL_RUN: INTERRUPT, Goal.GOAL_ABORT: KILL}.get(goal, STOP))
+
+    def limit_to(self, max_duration: float) -> None:
+        """Zero means without limit. It is always passed on, since it may have changed while no agent was there."""
+        self._max_duration = max_duration or None
+        self._folder.tell_limit(self._max_duration)
 
     def serve(self, probing: Probing) -> None:
         if not self._probing.done():
@@ -132,7 +138,7 @@ class Attempt:
             order = await asyncio.wait_for(self._preparing, limit.total_seconds())
             if self._is_called_off:
                 return self._called_off()
-            await self._host.launcher.launch(order)
+            await self._host.launcher.launch(replace(order, max_duration=self._max_duration))
         except asyncio.CancelledError:
             if self._preparing:  # it is the agent that is being stopped
                 raise
@@ -145,7 +151,8 @@ class Attempt:
         except Exception as error:
             log.exception("cannot prepare attempt %s", self._id)
             return _failure("executor_error", f"The host could not prepare it: {error}")
-        self.steer(self._goal)  # a stop that came during the launch found no supervisor to tell
+        self.steer(self._goal)  # a stop or a limit that came during the launch found no supervisor to tell
+        self._folder.tell_limit(self._max_duration)
         return None
 
     def _called_off(self) -> Status:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import math
 import shutil
 import time
 from collections.abc import AsyncGenerator
@@ -28,6 +27,7 @@ from moorage_agent.pods.gauge import PodGauge
 from moorage_agent.pods.lookout import PodLookout
 from moorage_agent.pods.opening import Terms, open_gate
 from moorage_agent.pods.output import Output
+from moorage_agent.pods.time_limit import TimeLimit
 from moorage_agent.pods.watch import PodWatch
 from moorage_agent.reach.presence import Presence
 from moorage_agent.reporter import Reporter, report_of
@@ -40,8 +40,6 @@ log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 5
 SIGNAL_TRIES = 10
-# The cluster ends a job that overstays while no agent is there. An agent that is gets this long to do it first.
-DEADLINE_MARGIN = 15
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,13 @@ class PodAttempt:
         self._entrance = Entrance(around.cluster, around.pod_name)
         self._status = Status()
         self._stopped_by: bytes | None = None
-        self._timed_out = False
+        self._overstayed = 0.0
         self._finish_ns = 0
         self._stop, self._kill = asyncio.Event(), asyncio.Event()
         self._probing: asyncio.Future[Probing] = asyncio.get_running_loop().create_future()
         self._lookout: PodLookout | None = None
         self.ended, self.delivered, self.withdrawn = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.limit = TimeLimit()
         self.presence = Presence(lambda: self._call_off(IDLE))
 
     def steer(self, goal: Goal.ValueType) -> None:
@@ -109,7 +108,7 @@ class PodAttempt:
         await asyncio.to_thread(shutil.rmtree, self._folder.path, ignore_errors=True)
 
     def _call_off(self, command: bytes) -> None:
-        if not self.ended.is_set() and not self._timed_out:
+        if not self.ended.is_set() and not self._overstayed:
             self._stopped_by = self._stopped_by or command
         self._stop.set()
         if command == KILL:
@@ -186,8 +185,16 @@ class PodAttempt:
         status, started = self._status, endings.started_at(pod) or _now()
         status.start_ns = min(time.time_ns(), int(started.timestamp() * 1e9))
         self.presence.start()
-        duties = [self._stop_when_due(terms), self._look_out(), self._around.gauge.run(self._entrance, terms, started)]
-        tasks = [asyncio.create_task(duty) for duty in (*duties, self._settle_in(pod, terms))]
+        self.limit.default_to(terms.max_duration)
+        duties = [
+            self._time_out(),
+            self._stop_when_told(terms),
+            self.limit.keep_deadline(self._around.cluster, pod, status.start_ns / 1e9, terms.stop_grace),
+            self._look_out(),
+            self._around.gauge.run(self._entrance, terms, started),
+            self._settle_in(pod),
+        ]
+        tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             async for news in self._around.watch.versions(self._around.pod_name):
                 if news is None or endings.is_over(pod := news, _now()):
@@ -202,35 +209,29 @@ class PodAttempt:
         self.presence.stop()
         self._lookout = None
         status.reason, status.message = endings.verdict_on(
-            pod, terms.max_duration, self._stopped_by, timed_out=self._timed_out
+            pod, self._overstayed or self.limit.seconds, self._stopped_by, timed_out=bool(self._overstayed)
         )
         status.exit_code = outcome.code if (outcome := endings.exit_of(pod)) else None
         self.ended.set()
 
-    async def _settle_in(self, pod: Pod, terms: Terms) -> None:
-        """Gives the cluster the job's deadline, and the server the job's start and its folder."""
-        name, backoff = self._around.pod_name, Backoff(LONGEST_PAUSE)
-        waited = self._status.start_ns / 1e9 - pods.time_of(pod["status"]["startTime"]).timestamp()
-        deadline = math.ceil(waited + terms.max_duration + terms.stop_grace) + DEADLINE_MARGIN
+    async def _settle_in(self, pod: Pod) -> None:
+        """Gives the server the job's start and its folder."""
+        backoff = Backoff(LONGEST_PAUSE)
         has_folder = "command" in pod["spec"]["containers"][0]
         while not self._status.cwd:
             with suppress(ClusterError):
-                if terms.max_duration and "activeDeadlineSeconds" not in pod["spec"]:
-                    pod = await self._around.cluster.call(
-                        "PATCH", f"pods/{name}", {"spec": {"activeDeadlineSeconds": deadline}}
-                    )
                 self._status.cwd = (await self._entrance.ask(f"cat {KIT}/folder" if has_folder else "pwd")).strip()
             self._report()
             await asyncio.sleep(backoff.next_delay())
 
-    async def _stop_when_due(self, terms: Terms) -> None:
-        started = self._status.start_ns / 1e9 + 1  # the cluster drops fractions of a second
-        left = started + terms.max_duration - time.time() if terms.max_duration else None
+    async def _time_out(self) -> None:
+        await self.limit.expiry(self._status.start_ns / 1e9 + 1)  # the cluster drops fractions of a second
         if not self._stop.is_set():
-            try:
-                await asyncio.wait_for(self._stop.wait(), left)
-            except asyncio.TimeoutError:
-                self._timed_out = True
+            self._overstayed = self.limit.seconds
+            self._stop.set()
+
+    async def _stop_when_told(self, terms: Terms) -> None:
+        await self._stop.wait()
         if not self._kill.is_set():
             await self._signal(terms.stop_signal.removeprefix("SIG"))
             with suppress(asyncio.TimeoutError):

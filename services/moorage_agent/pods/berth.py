@@ -96,6 +96,8 @@ class BerthAgent:
             attempt = self._attempts[assignment.attempt_id] = PodAttempt(assignment.attempt_id, self._around)
             self._tasks.add(asyncio.create_task(self._see_to(attempt, assignment)))
         attempt.steer(assignment.goal)
+        if assignment.goal == Goal.GOAL_RUN:
+            attempt.limit.change_to(assignment.max_duration.ToNanoseconds() / 1e9)
         if assignment.HasField("probing"):
             attempt.serve(assignment.probing)
         attempt.presence.limit_to(assignment.inactivity_duration.ToNanoseconds() / 1e9)

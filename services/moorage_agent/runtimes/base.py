@@ -36,7 +36,6 @@ class Preparation:
             folder=str(self.folder.path),
             stop_signal=spec.stop_signal,
             stop_grace=spec.stop_grace.ToNanoseconds() / 1e9,
-            max_duration=spec.max_duration.ToNanoseconds() / 1e9 or None,
             log_quota=self.launch.log_quota,
             node_key=node_key(self.launch)[0],
             node_address=self.launch.placement.internal_ip,

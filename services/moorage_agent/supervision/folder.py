@@ -38,6 +38,8 @@ class AttemptFolder:
         self.status_bell = path / "status.bell"
         self.output_bell = path / "output.bell"
         self.control = path / "control"
+        # Apart from `control`, where a supervisor of an earlier release takes any unknown byte for a stop.
+        self.limits = path / "limits"
 
     @property
     def started(self) -> bool:
@@ -76,29 +78,36 @@ class AttemptFolder:
 
     def tell_supervisor(self, command: bytes) -> bool:
         """Returns whether it is still there."""
-        with suppress(OSError):
-            descriptor = os.open(self.control, os.O_WRONLY | os.O_NONBLOCK)
-            try:
-                return bool(os.write(descriptor, command))
-            finally:
-                os.close(descriptor)
-        return False
+        return _send(self.control, command)
+
+    def tell_limit(self, max_duration: float | None) -> None:
+        _send(self.limits, json.dumps(max_duration).encode() + b"\n")
+
+
+def _send(pipe: Path, data: bytes) -> bool:
+    with suppress(OSError):
+        descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            return bool(os.write(descriptor, data))
+        finally:
+            os.close(descriptor)
+    return False
 
 
 class Pipes:
     """The supervisor's ends of the named pipes."""
 
     def __init__(self, folder: AttemptFolder) -> None:
-        paths = (folder.status_bell, folder.output_bell, folder.control)
+        paths = (folder.status_bell, folder.output_bell, folder.control, folder.limits)
         for path in paths:
             path.unlink(missing_ok=True)  # an earlier agent of a pod has left it
             os.mkfifo(path)
-        self.status_bell, self.output_bell, self.control = (os.open(path, os.O_RDWR) for path in paths)
+        self.status_bell, self.output_bell, self.control, self.limits = (os.open(path, os.O_RDWR) for path in paths)
         os.set_blocking(self.status_bell, False)
         os.set_blocking(self.output_bell, False)
 
     def close(self) -> None:
-        for descriptor in (self.status_bell, self.output_bell, self.control):
+        for descriptor in (self.status_bell, self.output_bell, self.control, self.limits):
             os.close(descriptor)
 
 

@@ -13,8 +13,9 @@ class Order:
     folder: str
     stop_signal: str
     stop_grace: float
-    max_duration: float | None
     log_quota: int
+    max_duration: float | None = None
+    """As it stands at the start. The agent may tell the supervisor of another."""
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     cwd: str = ""

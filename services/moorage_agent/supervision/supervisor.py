@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 import math
 import os
 import queue
@@ -29,6 +30,7 @@ LONGEST_WAIT = 3600.0
 class Event(enum.Enum):
     STOP = enum.auto()
     KILL = enum.auto()
+    NEW_LIMIT = enum.auto()
     LEFTOVERS = enum.auto()
     ENDED = enum.auto()
 
@@ -42,7 +44,9 @@ class Supervisor:
         self._status = Status(supervisor=os.getpid(), cwd=order.cwd)
         self._events: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
         self._exit = Exit(0, out_of_memory=False)
-        self._stopped = self._timed_out = False
+        self._max_duration = order.max_duration
+        self._stopped = False
+        self._overstayed: float | None = None
         self._first_command = b""
         self._exited_at = math.inf
         self._wrote_at = 0.0
@@ -52,9 +56,7 @@ class Supervisor:
             self._follow(start(self._order))
             self._status.exit_code = self._exit.code
             self._status.reason, self._status.message = verdict_of(
-                self._exit,
-                self._first_command if self._stopped else None,
-                self._order.max_duration if self._timed_out else None,
+                self._exit, self._first_command if self._stopped else None, self._overstayed
             )
         except StartFailure as failure:
             self._status.reason, self._status.message = failure.reason, str(failure)
@@ -69,19 +71,21 @@ class Supervisor:
         pump = self._in_thread(lambda: self._pump(job))
         self._in_thread(lambda: self._wait(job, pump))
         self._in_thread(self._listen)
-        stop_at = time.monotonic() + (self._order.max_duration or math.inf)
+        self._in_thread(self._hear_limits)
+        started = time.monotonic()
+        stop_at = started + (self._max_duration or math.inf)
         dismiss_at = kill_at = math.inf
         while (event := self._next_event(min(stop_at, dismiss_at, kill_at))) != Event.ENDED:
-            now = time.monotonic()
+            now, limit = time.monotonic(), self._max_duration
             if event == Event.KILL or now >= kill_at:
                 self._stopped |= event == Event.KILL and self._exited_at == math.inf
                 job.send(SIGKILL)
                 stop_at, dismiss_at, kill_at = math.inf, math.inf, now + KILL_INTERVAL
             elif kill_at < math.inf:
-                continue
-            elif event == Event.STOP or now >= stop_at:
+                continue  # a stop that has begun is not called off by a longer limit
+            elif event == Event.STOP or now >= (stop_at := started + (limit or math.inf)):
                 if self._exited_at == math.inf:
-                    self._stopped, self._timed_out = event == Event.STOP, event != Event.STOP
+                    self._stopped, self._overstayed = (True, None) if event == Event.STOP else (False, limit)
                 job.send(Signals[self._order.stop_signal])
                 stop_at, dismiss_at, kill_at = math.inf, math.inf, now + self._order.stop_grace
             elif now >= (dismiss_at := self._end_of_lingering()):
@@ -119,6 +123,12 @@ class Supervisor:
         while command := os.read(self._pipes.control, 1):
             self._first_command = self._first_command or command
             self._events.put(Event.KILL if command == KILL else Event.STOP)
+
+    def _hear_limits(self) -> None:
+        with open(self._pipes.limits, "rb", closefd=False) as lines:
+            for line in lines:
+                self._max_duration = json.loads(line)
+                self._events.put(Event.NEW_LIMIT)
 
     def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
