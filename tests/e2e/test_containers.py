@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
@@ -114,6 +115,13 @@ def test_stop_reaches_the_command_and_then_kills(moorage):
         moorage.await_output(run, "ready")
         moorage.client.stop(run.id)
         assert (attempt_of(moorage.wait(run)).exit_code, moorage.output(run)) == (code, output)
+
+
+def test_a_limit_can_be_added_while_a_container_runs(moorage):
+    run = moorage.submit("echo ready", "sleep 600", image=BUSYBOX)
+    moorage.await_output(run, "ready")
+    moorage.client.queue.change(run.id, max_duration=timedelta(seconds=1))
+    assert attempt_of(moorage.wait(run)).termination_reason == AttemptReason.max_duration_exceeded
 
 
 def test_background_processes_get_their_grace_in_a_container_too(moorage):

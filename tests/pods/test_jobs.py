@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from datetime import timedelta
 
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus, Runtime
 from tests.support.docker_engine import PASSWORD, REGISTRY, USERNAME
@@ -157,6 +158,17 @@ def test_running_out_of_memory_or_of_time_is_named(moorage):
     slow = moorage.submit("sleep 600", max_duration="2s")
     assert ending(moorage.wait(greedy)) == ("out_of_memory", "Killed for running out of memory")
     assert ending(moorage.wait(slow)) == ("max_duration_exceeded", "Stopped after its `max_duration` of 2s")
+
+
+def test_a_limit_that_is_added_or_shortened_reaches_the_cluster_and_leaves_the_job_its_grace(moorage):
+    run = moorage.submit("sh -c 'trap \"sleep 1; echo saved; exit\" INT; echo up; while :; do sleep 0.1; done'")
+    moorage.await_output(run, "up")
+    for hours in (2, 1):
+        moorage.client.queue.change(run.id, max_duration=timedelta(hours=hours))
+        until(lambda hours=hours: moorage.pod_of(run)["spec"].get("activeDeadlineSeconds", 0) // 3600 == hours)
+    moorage.client.queue.change(run.id, max_duration=timedelta(seconds=1))
+    assert ending(moorage.wait(run)) == ("max_duration_exceeded", "Stopped after its `max_duration` of 1s")
+    assert moorage.output(run) == "up\nsaved\n"
 
 
 def test_an_evicted_job_gets_its_stop_signal_and_is_tried_again(moorage):
