@@ -26,6 +26,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # the clouds' libraries load much more on first use
         gc.enable()
 
 

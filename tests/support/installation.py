@@ -82,7 +82,8 @@ class Installation:
         return self
 
     def close(self):
-        self.cli("down")
+        if any(self.home.glob("*.pid")):
+            self.cli("down")
         if self._client:
             self._client.close()
         for process in psutil.process_iter(["cmdline"]):  # supervisors, which outlive `down` on purpose

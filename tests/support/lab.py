@@ -1,5 +1,6 @@
 """A server and its user on one machine, and further machines around them."""
 
+import functools
 import itertools
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import yaml
 
 from moorage import Client
 from moorage.api.instances.v1.states_pb2 import Contact
+from moorage.home import write_private
 from moorage.sdk.profile import Profile
 from tests.support.installation import Installation
 from tests.support.machines import SERVER, Machine, Network
@@ -20,6 +22,15 @@ from tests.support.waiting import until
 KEY_TYPES = ("ed25519", "rsa", "ecdsa")
 # Packing the agent takes seconds, so labs share what one has packed.
 BUNDLES = Path(__file__).parents[2] / "build/bundles"
+
+
+@functools.cache
+def _key_files():
+    """Labs share their user's keys, since making one of RSA takes a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in KEY_TYPES:
+            subprocess.run([program("ssh-keygen"), "-q", "-t", kind, "-N", "", "-f", kind], cwd=folder, check=True)
+        return {file.name: file.read_text() for file in Path(folder).iterdir()}
 
 
 class Lab(Installation):
@@ -41,8 +52,8 @@ class Lab(Installation):
         self.prefix = self.network.enter
         self.machines = []
         self._addresses = itertools.count(11)
-        for kind in KEY_TYPES:
-            subprocess.run([program("ssh-keygen"), "-q", "-t", kind, "-N", "", "-f", self.key(kind)], check=True)
+        for name, text in _key_files().items():
+            write_private(self.folder / name, text)
         self.public_keys = "".join(Path(f"{self.key(kind)}.pub").read_text() for kind in KEY_TYPES)
 
     @property
