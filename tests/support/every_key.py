@@ -12,7 +12,7 @@ TASK_VALUES = {
     "backends": "[aws]",
     "commands": "[other]",
     "creation_policy": "reuse",
-    "depends_on": "[prepare, {run: train, on: either}]",
+    "depends_on": "[prepare, {run: train, 'on': either}]",
     "docker": "true",
     "dstack": "true",
     "entrypoint": "python -u",

@@ -74,6 +74,6 @@ def _last_with_output(client: Client, run: Run, job: int) -> int:
     latest = describe.attempt_of(run)
     for number in () if latest.HasField("placement") else range(latest.number - 1, 0, -1)[:LOOK_BACK]:
         if any(reply.end.size for reply in client.read_logs(run.id, job=job, attempt=number, tail=0)):
-            say(f"Attempt {latest.number} has not started. This is the output of attempt {number}.")
+            say(f"Attempt {latest.number} has no output. This is that of attempt {number}.")
             return number
     return latest.number

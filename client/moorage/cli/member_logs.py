@@ -128,6 +128,11 @@ class MemberLogs:
             if not (self._client.has_next_attempt(member.id, number) if is_live else number < latest.number):
                 break
             number += 1
-        if self._is_live and (member := self._client.get(member.id)).status == RunStatus.failed:
+        if self._is_live:
+            self._tell_failure(self._client.get(member.id))
+
+    def _tell_failure(self, member: Run) -> None:
+        """Those that found no host all have one reason, which the sweep gives once."""
+        if member.status == RunStatus.failed and describe.hosts(member):
             text, colour = describe.headline(member)
             self._news.put(Styled(f"{text} It had {describe_batch.values(member)}.", colour))

@@ -19,7 +19,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class ProgressBar:
-    """On a terminal, a last line that is drawn again. Elsewhere, a line for each tenth and each new status.
+    """On a terminal, a last line that is drawn again. Elsewhere, a line for each tenth and each start or end of a wait.
 
     rich's would take over stdout, which must carry the jobs' bytes as they are.
     """
@@ -36,7 +36,7 @@ class ProgressBar:
         if self._is_live:
             with self.lifted():
                 self._line = printable(f"{sweep.name} {describe_batch.bar(progress, WIDTH)} {text}").replace("\n", " ")
-        elif (step := (PLAIN_STEPS * ended // max(1, progress.total), sweep.status)) != self._step:
+        elif (step := (PLAIN_STEPS * ended // max(1, progress.total), is_waiting and sweep.status)) != self._step:
             self._step = step
             say(f"`{sweep.name}`: {text}.")
 
