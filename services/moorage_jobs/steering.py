@@ -8,7 +8,7 @@ from moorage.wire.messages import copy_of
 from moorage.wire.queue_rules import next_time
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_jobs import notices, ordering, outcomes, preparing, progress, specs, store, submission, topics, usage
+from moorage_jobs import notices, outcomes, progress, specs, store, submission, topics, usage
 from moorage_jobs.batch import sweeps
 from moorage_jobs.outcomes import Gang
 from moorage_jobs.tables import PARKED, Attempt, Run
@@ -59,15 +59,13 @@ def requeue(tx: Transaction, run: Run, *, and_hold: bool) -> None:
 
 
 def regate(tx: Transaction, gang: Gang) -> None:
-    """Takes a run that has no host out of the queue or puts it back, as its hold, dependencies and schedule say."""
-    run, was_queued = gang[0].run, gang[0].not_before is None
+    """Lets a new or pending run into the queue or keeps it out, as its hold, dependencies and schedule say."""
+    run = gang[0].run
     if not (gate := PARKED if run.held_by or run.awaits else run.next_start_at):
-        if not was_queued:
+        if gang[0].not_before:
             progress.rejoin_queue(tx, gang)
         return
     notices.move_run(tx, run, RunStatus.pending, submission.why_pending(run))
-    if was_queued:  # any order of its is spent
-        preparing.order_failed(tx, gang, ordering.Setback())
     for attempt in gang:
         attempt.not_before, attempt.revision = gate, tx.revision
     tx.wake(topics.SCHEDULE)
@@ -84,7 +82,10 @@ def _set_hold(tx: Transaction, run: Run, gangs: list[list[Attempt]], user: str) 
     for gang in gangs:
         is_news, gang[0].run.held_by = gang[0].run.held_by != user, user
         if is_news and gang[0].status == AttemptStatus.submitted:
-            regate(tx, gang)
+            if gang[0].not_before:
+                regate(tx, gang)
+            else:  # blocks may be on their way to this attempt, and once they are freed it can never have others
+                progress.interrupt(tx, gang, AttemptReason.requeued, "Taken out of the queue")
         tx.wake(*notices.watchers_of(gang[0].run))
     if run.is_sweep:
         sweeps.show_status(tx, run)

@@ -101,7 +101,6 @@ def enqueue(
             has_volumes=bool(run.spec.volumes),
             preemptible=run.spec.preemptible,
             longest=specs.longest_of(run.spec),
-            rent_round=0,
             preparations=Preparations(),
             submitted_at=tx.now,
             queued_at=not_before or tx.now,

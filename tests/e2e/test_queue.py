@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason, RunStatus
 from tests.support.installation import attempt_of, wait_for_file
 from tests.support.waiting import until
@@ -49,3 +51,34 @@ def test_retry_makes_a_hopeless_run_wait_without_holding_up_others(moorage):
     assert moorage.finish("true")[0].status == RunStatus.done
     assert moorage.wait(brief).termination_reason == RunReason.retry_limit_exceeded
     assert moorage.status(patient) == "submitted"
+
+
+def test_each_freed_block_goes_to_the_oldest_of_the_highest_priority(plain, tmp_path):
+    plain.configure(local_blocks=8)
+    plain.up()
+    first = [plain.submit(wait_for_file(tmp_path / f"go-{number}")) for number in range(8)]
+    until(lambda: {plain.status(run) for run in first} == {"running"})
+    waiting = [plain.submit("sleep 600", priority=50 + number % 2) for number in range(12)]
+    expected = [*waiting[1::2], *waiting[0::2]]
+    for number, run in enumerate(first):
+        (tmp_path / f"go-{number}").touch()
+        plain.wait(run)
+        until(lambda: plain.status(expected[number]) != "submitted")  # noqa: B023 - called at once
+        assert [each for each in expected if plain.status(each) != "submitted"] == expected[: number + 1]
+
+
+@pytest.mark.timeout(600)
+def test_a_thousand_members_and_the_run_after_them_each_run_once_across_a_kill(plain, tmp_path):
+    plain.configure(local_blocks=16)
+    plain.up()
+    marks = tmp_path / "marks"
+    marks.touch()
+    sweep = plain.submit(f"echo ${{{{ matrix.index }}}} >> {marks}", name="sweep", array=1000)
+    after = plain.submit(f"wc -l < {marks}", depends_on="sweep")
+    next(run for run in plain.client.watch(sweep.id) if run.sweep.done >= 300)
+    plain.kill("server")
+    assert len(marks.read_text().split()) < 1000
+    plain.up()
+    assert plain.client.wait(after.id).status == RunStatus.done
+    assert (plain.output(after), plain.client.get(sweep.id).sweep.done) == ("1000\n", 1000)
+    assert sorted(map(int, marks.read_text().split())) == list(range(1000))

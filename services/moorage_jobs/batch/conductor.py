@@ -44,13 +44,13 @@ class Conductor:
         async def run_pass() -> datetime | None:
             if not await self._chassis.db.read(lambda session: session.scalar(select(Due.run_id).limit(1))):
                 return None
-            await term.write(self._attend)
+            await term.write(self.attend)
             return self._chassis.world.now()
 
         with self._chassis.db.wakeups.subscribe(topics.CONDUCT) as alarm:
             await self._chassis.reconcile("conduct", run_pass, alarm)
 
-    def _attend(self, tx: Transaction) -> None:
+    def attend(self, tx: Transaction) -> None:
         runs = tx.session.scalars(select(Run).join(Due).order_by(Due.revision).limit(RUNS_AT_ONCE)).all()
         tx.session.execute(delete(Due).where(Due.run_id.in_(run.id for run in runs)))
         for run in runs:
