@@ -28,7 +28,7 @@ def page(session: Session, viewer: Viewer, request: pb.ListQueueRequest) -> pb.L
     for position, row in enumerate(rows, span.start + 1):
         run = runs[row.id]
         first = store.first_waiting(session, run)
-        wait = viewer.pending(run, first) or viewer.situation(run, first).wait
+        wait = viewer.wait(run, first)
         reply.entries.add(
             position=0 if row.is_pending else position,
             id=run.id,

@@ -236,7 +236,8 @@ def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str, ago:
         if not (attempt.reason in SENT_BACK and reason == AttemptReason.done_by_runner):  # it was done before it heard
             reason, message = attempt.reason, attempt.message
     elif attempt.reason and (attempt.reason, reason) != (AttemptReason.terminated_by_server, INTERRUPTED):
-        reason, message = attempt.reason, ASKED[attempt.reason] + ("" if attempt.started_at else " before it started")
+        unstarted = " before it started" if attempt.number == 1 else f" before attempt {attempt.number} started"
+        reason, message = attempt.reason, ASKED[attempt.reason] + ("" if attempt.started_at else unstarted)
     attempt.reason, attempt.finished_at, attempt.sealed_host_env = reason, attempt.finished_at or tx.now, None
     attempt.closed_at = tx.now
     held_until = attempt.placed_at and tx.now - min(ago, tx.now - attempt.placed_at)

@@ -221,4 +221,5 @@ def _curb(tx: Transaction, attempt: Attempt, changes: _Changes) -> None:
         heir = tx.session.get_one(Attempt, waiter.attempt_ids[0])
         if heir.status == AttemptStatus.submitted and not heir.not_before and heir.priority >= attempt.priority:
             why = f"has priority {heir.priority}" if heir.priority > attempt.priority else "it had passed in the queue"
+            attempt.heir_id = heir.id
             progress.interrupt(tx, gang, AttemptReason.preempted, f"Preempted for `{heir.run.full_name}`, which {why}")

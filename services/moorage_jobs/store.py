@@ -100,5 +100,14 @@ def first_waiting(session: Session, run: Run) -> Attempt | None:
     return session.scalar(query.order_by(Attempt.not_before.is_not(None), Run.replica_num).limit(1))
 
 
+def leaving_for(session: Session, project: str) -> dict[str, list[str]]:
+    """For each attempt that others were preempted for, the names of those that have not ended."""
+    query = select(Attempt).where(Attempt.status == AttemptStatus.terminating, Attempt.project == project)
+    found: dict[str, list[str]] = {}
+    for attempt in session.scalars(query.where(Attempt.heir_id.is_not(None))):
+        found.setdefault(attempt.heir_id or "", []).append(attempt.run.full_name)
+    return found
+
+
 def deleted_run_ids(session: Session, after: int | None) -> list[str]:
     return list(session.scalars(select(Run.id).where(Run.revision > (after or 0), Run.deleted)))

@@ -114,6 +114,7 @@ class Attempt(Resource, Base):
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds
     price: Mapped[float] = mapped_column(default=0)  # of its share of its host
     borrowed: Mapped[bool] = mapped_column(default=False)  # it has passed a run, which may take the room back
+    heir_id: Mapped[str | None]  # the attempt that it was preempted for
     stop_at: Mapped[datetime | None]  # when its run will have cost its `max_cost`
     # Node 0 has these for its run.
     rent_round: Mapped[int] = mapped_column(default=0)

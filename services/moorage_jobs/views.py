@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.batch_pb2 import Membership
-from moorage.api.jobs.v1.internal_pb2 import AttemptRecord
+from moorage.api.jobs.v1.internal_pb2 import AttemptRecord, Shape
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, Cause, RunStatus
 from moorage.wire.sweeps import variable_of
 from moorage.wire.times import timestamp
@@ -19,7 +19,8 @@ from moorage_jobs.batch import sweeps
 from moorage_jobs.deploying import standing
 from moorage_jobs.deploying.store import replicas_of
 from moorage_jobs.hosts import Hosts
-from moorage_jobs.sharing.quotas import Meter
+from moorage_jobs.sharing.loads import least_rented
+from moorage_jobs.sharing.quotas import Holding, Meter, scopes_of
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import ATTEMPTS, Attempt, Replica, Run, Service, Sweep
 from moorage_jobs.volume_choice import Shelf
@@ -53,6 +54,17 @@ class Viewer:
     def meter(self) -> Meter:
         return usage.meter_of(self._session, self._project, self._outlook.world.now())
 
+    def wait(self, run: Run, first: Attempt | None) -> Wait:
+        """`first` is the first of its attempts that wait."""
+        if pending := self.pending(run, first):
+            return pending
+        if first and first.run.status == RunStatus.provisioning:
+            return Wait(Cause.renting, first.run.message)
+        if first and (victims := sorted(set(self._leaving.get(first.id, ())))):
+            others = f" and {len(victims) - 1} more" * (len(victims) > 1)
+            return Wait(Cause.busy, f"Waiting for the end of `{victims[0]}`{others}, preempted for it")
+        return self.situation(run, first).wait
+
     def named(self, name_or_id: str) -> pb.Run:
         return self.runs([store.find_run(self._session, self._project, name_or_id)])[0]
 
@@ -82,7 +94,7 @@ class Viewer:
         return list(map(view, runs))
 
     def pending(self, run: Run, first: Attempt | None) -> Wait | None:
-        """Why a run that waits is not in the queue. `first` is its first attempt that waits."""
+        """Why a run that waits is not in the queue."""
         if first and not first.not_before:
             return None
         own = first.run if first else run
@@ -102,8 +114,23 @@ class Viewer:
         if (stored, renting) not in self._situations:
             shape = Shelf(around.volumes.items.values()).resolve(stored)
             purse, has_cloud = self.meter.purse((shape.project, shape.user)), shape.project in around.renting_projects
+            if purse.accounts and not (first and first.run.status == RunStatus.provisioning):
+                purse = purse.counting(self._being_rented)
             self._situations[stored, renting] = Situation(shape, self._hosts, purse, has_cloud, renting)
         return self._situations[stored, renting]
+
+    @cached_property
+    def _leaving(self) -> dict[str, list[str]]:
+        return store.leaving_for(self._session, self._project)
+
+    @cached_property
+    def _being_rented(self) -> list[Holding]:
+        """What the runs whose machines are on their way will hold."""
+        own = Attempt.project == self._project, Run.status == RunStatus.provisioning
+        stored = self._session.scalars(select(Attempt.shape).join(Run).where(*own, *store.WAITING))
+        return [
+            Holding(scopes_of(each.project, each.user), least_rented(each)) for each in map(Shape.FromString, stored)
+        ]
 
     @cached_property
     def _allocated(self) -> set[str]:
@@ -116,7 +143,7 @@ class Viewer:
             return "Waiting for the instances service"
         if first.id in self._allocated:
             return "Taking its share of a host"
-        return self.situation(first.run, first).wait.message
+        return self.wait(first.run, first).message
 
     def _sweep(self, run: Run, found: sweeps.Standing) -> pb.Run:
         message = _run_message(run, [], run.message)

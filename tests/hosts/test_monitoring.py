@@ -213,3 +213,15 @@ def test_prometheus_scrapes_it_and_every_query_of_the_dashboard_has_data(gpus):
 def _expressions():
     (group,) = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
     return " ".join(rule["expr"] for rule in group["rules"])
+
+
+def test_a_run_waits_for_a_quota_of_gpus_and_ends_at_its_max_cost(gpus):
+    gpus.client.limits.set("admin", gpus=3)
+    try:
+        holder = gpus.submit("sleep 600", resources={"gpu": 2})
+        waiter = gpus.submit("sleep 600", resources={"gpu": 2}, max_cost=0.25)
+        until(lambda: gpus.status(holder) == "running")
+        assert "is 3 GPUs, with 2 in use, and the run needs 2" in gpus.cli("why", waiter.name).out
+    finally:
+        gpus.client.limits.delete("admin")
+    assert gpus.wait(waiter).status_message == "Stopped at its `max_cost` of $0.2500"

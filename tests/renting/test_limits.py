@@ -41,6 +41,7 @@ def test_concurrent_submits_a_fleet_and_a_volume_share_one_quota(aws):
     held = aws.apply(type="fleet", name="gpu", nodes=1, code=1, **ONE_GPU)
     assert "the quota of the user `admin`, 2 GPUs" in held.err
     aws.client.limits.set(price=2.1)
+    until(lambda: len(waiting_for(aws, runs, "is 2 GPUs, with 2 in use")) == 2, "the quota's name")
     aws.apply(type="fleet", name="pool", nodes=3, flags=["-d"], instance_types=["m5.large"], regions=["us-east-1"])
     until(lambda: "$2.10 an hour" in aws.client.fleets.get("pool").problem and len(aws.cloud.vms) == 3, "a third")
     refused = aws.apply(type="volume", name="data", backend="aws", region="us-east-1", size=100, code=1)

@@ -123,7 +123,7 @@ class RunApi:
             first = store.first_waiting(session, run)
             if first or explanation.run.sweep.waiting:
                 pending, situation = viewer.pending(run, first), viewer.situation(run, first)
-                explanation.cause = (pending or situation.wait).cause
+                explanation.cause = viewer.wait(run, first).cause
                 explanation.fleets.extend(situation.fleets(pending)[:MAX_CANDIDATES])
                 if first and first.run.status == RunStatus.submitted:
                     explanation.queue_position = lineup.position_of(session, run, viewer.meter.shares(run.project))

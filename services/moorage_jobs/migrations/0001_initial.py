@@ -95,6 +95,7 @@ def upgrade() -> None:
         sa.Column("gpus", sa.BigInteger(), nullable=False),
         sa.Column("price", sa.Double(), nullable=False),
         sa.Column("borrowed", sa.Boolean(), nullable=False),
+        sa.Column("heir_id", sa.String(), nullable=True),
         sa.Column("stop_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("rent_round", sa.BigInteger(), nullable=False),
         sa.Column("rent_after", sa.DateTime(timezone=True), nullable=True),
