@@ -1,5 +1,6 @@
 """Calls that ride out a restart of the server."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -32,13 +33,14 @@ class Connection:
         self._channel = _channel_to(profile)
         self.channel = with_token(self._channel, profile.token)
         self._has_answered = False
+        self._outage_is_known = threading.Event()  # so that many streams announce it once
 
     def close(self) -> None:
         self._channel.close()
 
     def call(self, attempt: Callable[[], T]) -> T:
         """`attempt` must be safe to repeat."""
-        outage = _Outage(self._server, self._notify)
+        outage = _Outage(self._server, self._notify, self._outage_is_known)
         while True:
             try:
                 reply = attempt()
@@ -46,6 +48,7 @@ class Connection:
                 outage.endure(error, CALL_PATIENCE if self._has_answered else FIRST_CONTACT_PATIENCE)
             else:
                 self._has_answered = True
+                outage.end()
                 return reply
 
     def pages(self, method: Any, request: Any, field: str) -> Iterator[Any]:
@@ -58,7 +61,7 @@ class Connection:
 
     def stream(self, resume: Callable[[], Any]) -> Iterator[Any]:
         """`resume` opens the stream where it broke. Once the server has answered, this waits for it without limit."""
-        outage = _Outage(self._server, self._notify)
+        outage = _Outage(self._server, self._notify, self._outage_is_known)
         while True:
             call = resume()
             try:
@@ -118,12 +121,12 @@ def _advice(error: Unavailable) -> str:
 
 
 class _Outage:
-    def __init__(self, server: str, notify: Callable[[str], None]) -> None:
+    def __init__(self, server: str, notify: Callable[[str], None], announced: threading.Event) -> None:
         self._server = server
         self._notify = notify
         self._backoff = Backoff()
         self._since = 0.0
-        self._announced = False
+        self._announced = announced
 
     def endure(self, failure: grpc.RpcError, patience: float) -> None:
         """Raises the failure, or waits until the next try."""
@@ -136,11 +139,12 @@ class _Outage:
         if waited >= patience:
             message = f"Cannot reach the server at {self._server}: {error}{_advice(error)}"
             raise Unavailable(message, reason=error.reason) from None
-        if waited >= QUIET_FOR and not self._announced:
+        if waited >= QUIET_FOR and not self._announced.is_set():
+            self._announced.set()
             self._notify(f"Waiting for the server at {self._server}. Jobs go on without it.")
-            self._announced = True
         time.sleep(self._backoff.next_delay())
 
     def end(self) -> None:
+        if self._backoff.failures:
+            self._announced.clear()
         self._backoff.reset()
-        self._announced = False
