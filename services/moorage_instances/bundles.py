@@ -100,8 +100,10 @@ def _wheels_for(host: Platform) -> tuple[str, str]:
 def _build(file: IO[bytes], wheels: str, python: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as bundle:
         libraries = _fetch(Path(scratch), wheels, python) if wheels else _installed()
-        for name, path in (*libraries, *_code()):
+        files = [*libraries, *_code()]
+        for name, path in (*files, *(() if wheels else _bytecode(files))):
             entry = tarfile.TarInfo(name)
+            entry.mtime = int(path.stat().st_mtime)  # bytecode counts only while its source has the same time
             entry.size, entry.mode = path.stat().st_size, 0o755 if os.access(path, os.X_OK) else 0o644
             with path.open("rb") as content:
                 bundle.addfile(entry, content)
@@ -117,6 +119,14 @@ def _code() -> Iterator[tuple[str, Path]]:
         folder = Path(str(resources.files(package)))
         for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
             yield f"{package}/{path.relative_to(folder)}", path
+
+
+def _bytecode(files: list[tuple[str, Path]]) -> Iterator[tuple[str, Path]]:
+    """What the server has compiled, which spares a host with the same Python most of its agent's first start."""
+    for name, path in files:
+        cached = f"__pycache__/{path.stem}.{sys.implementation.cache_tag}.pyc"
+        if path.suffix == ".py" and not name.startswith("pip/") and (path.parent / cached).exists():
+            yield str(Path(name).parent / cached), path.parent / cached
 
 
 def _pins() -> list[str]:

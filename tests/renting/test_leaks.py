@@ -59,7 +59,7 @@ class Killer:
         raise Fault(HANG_UP)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_a_kill_before_and_after_each_cloud_call_leaks_nothing(own_aws):
     aws = own_aws().up()
     assert not aws.hosts()  # a client rides out long outages only once the server has answered

@@ -32,6 +32,11 @@ def test_the_migrations_make_exactly_the_tables(open_database, package):
             )
 
 
+@pytest.mark.parametrize("schema", [CHASSIS_SCHEMA, *map(schema_of, SERVICES)], ids=["chassis", *SERVICES])
+def test_the_last_file_is_named_after_the_last_revision(schema):
+    assert schema.head == schema.scripts().get_current_head()
+
+
 def test_services_do_not_see_each_others_tables(open_database):
     open_database("jobs", schema_of("moorage_jobs"))
     assert "runs" not in inspect(open_database("logs", schema_of("moorage_logs")).dialect.reader).get_table_names()

@@ -95,6 +95,7 @@ def unpack(bundle: IO[bytes], folder: Path) -> None:
                 if content := archive.extractfile(member):
                     path.write_bytes(content.read())
                     path.chmod(member.mode)
+                    os.utime(path, (member.mtime, member.mtime))
         if (trial := _try(release)).returncode:
             raise Problem(f"The agent does not run with its {sys.executable}: {_last_line(trial.stdout)}")
         os.sync()  # or a power cut could leave a current release of empty files
