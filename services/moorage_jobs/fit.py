@@ -77,6 +77,12 @@ def share_of(host: Instance, allocation: Allocation) -> float:
     return min(1, len(allocation.blocks) / host.blocks)
 
 
+def fewest_blocks(host: Instance, need: Need) -> int:
+    """It takes more where some of the host's GPUs do not suit it."""
+    in_each = math.ceil(len(host.hardware.gpus) / host.blocks)
+    return max(need.blocks, math.ceil(need.gpus / in_each) if need.gpus else 0)
+
+
 def fewest_gpus(resources: Resources) -> int:
     """On any host."""
     if not resources.HasField("gpu"):

@@ -111,6 +111,7 @@ class _Planner:
         self._meter = meter
         self._floor = Floor(hosts, market.tenants, released, market.settling, market.now)
         self._reservations = Reservations(self._floor)
+        self._findings: preemption.Findings = {}
         # Hosts that will take a job in a moment, so that renting another would be a waste.
         self._coming = {*market.settling, *(host.id for host in hosts if _is_rented_for_all(host))}
         self._known: dict[bytes, tuple[Shape, list[Group]]] = {}
@@ -233,7 +234,8 @@ class _Planner:
         """Preempts where that lets it start, and keeps the room for it meanwhile."""
         if not self._market.tenants.preemptible_in(turn.shape.project):
             return False
-        if not (promise := preemption.Search(self._floor, turn.waiter, turn.purse).best(turn.groups, turn.barred)):
+        search = preemption.Search(self._floor, self._findings, turn.waiter, turn.purse)
+        if not (promise := search.best(turn.groups, turn.barred)):
             return False
         leaving = (self._floor.leaving.get(each.attempt_id) for host, _ in promise.seats for each in host.allocations)
         if can_order and not (promise.victims or any(each and each.is_preempted for each in leaving)):

@@ -4,15 +4,15 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import UTC, datetime, timedelta
 
-from moorage_jobs import gangs
+from moorage_jobs import fit, gangs
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.queue import Waiter
 from moorage_jobs.sharing.floor import Floor
 from moorage_jobs.sharing.quotas import Holding, Purse
-from moorage_jobs.sharing.tenants import Tenant
+
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(eq=False)
@@ -64,24 +64,34 @@ class Reservations:
     def _start_of(self, reservation: Reservation) -> datetime | None:
         """When it has room at the latest, judged by `max_duration`. None if nothing says."""
         if reservation not in self._starts:
-            earlier = (each for each in self._all[: self._all.index(reservation)] if each.host_ids)
-            ahead = [(each, self._start_of(each)) for each in earlier if not self._admits(each, reservation.waiter)]
-            hosts = (host for group in reservation.groups for host, _ in group.options)
-            ends = {tenant.ends_by for host in hosts for _, tenant in self._floor.occupants(host)}
-            times = sorted(filter(None, {self._floor.now, *ends, *(start for _, start in ahead)}))
-            first = bisect_left(times, True, key=partial(self._has_room, reservation, ahead))
+            opens: dict[str, datetime] = {}
+            for earlier in self._all[: self._all.index(reservation)]:
+                if earlier.host_ids and not self._admits(earlier, reservation.waiter):
+                    start = self._start_of(earlier) or NEVER
+                    opens.update({each: max(start, opens.get(each, start)) for each in earlier.host_ids})
+            ready = {
+                (id(group), option[0].id): max(at, opens.get(option[0].id, at))
+                for group in reservation.groups
+                for option in group.options
+                for at in [self._room_at(reservation.waiter, group, option)]
+            }
+
+            def has_room(at: datetime) -> bool:
+                return bool(gangs.cast(reservation.groups, lambda group, option: ready[id(group), option[0].id] <= at))
+
+            times = sorted(set(ready.values()) - {NEVER})
+            first = bisect_left(times, True, key=has_room)
             self._starts[reservation] = times[first] if first < len(times) else None
         return self._starts[reservation]
 
-    def _has_room(
-        self, reservation: Reservation, ahead: Sequence[tuple[Reservation, datetime | None]], at: datetime
-    ) -> bool:
-        kept = set().union(*(each.host_ids for each, start in ahead if start is None or start > at))
-
-        def stays(tenant: Tenant) -> bool:
-            return not tenant.yields_to(reservation.waiter) and (tenant.ends_by is None or tenant.ends_by > at)
-
-        def is_usable(group: Group, option: Option) -> object:
-            return option[0].id not in kept and self._floor.seat_beside(group, option, stays)
-
-        return gangs.cast(reservation.groups, is_usable) is not None
+    def _room_at(self, waiter: Waiter, group: Group, option: Option) -> datetime:
+        """It counts blocks, which can only err early, and so lets fewer pass."""
+        host, need = option
+        if not (need and self._floor.is_open(group, option)):
+            return NEVER
+        firm = (each for each in self._floor.occupants(host) if not each.tenant.yields_to(waiter))
+        spare = host.blocks - fit.fewest_blocks(host, need)
+        for ends_by, blocks in sorted(((each.tenant.ends_by or NEVER, each.blocks) for each in firm), reverse=True):
+            if (spare := spare - blocks) < 0:
+                return ends_by
+        return self._floor.now

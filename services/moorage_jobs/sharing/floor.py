@@ -1,14 +1,20 @@
 """Who holds which blocks, as a plan goes on."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Instance
 from moorage_jobs import fit, volume_choice
 from moorage_jobs.eligibility import is_open
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.sharing.tenants import Tenant, Tenants
+
+
+class Occupant(NamedTuple):
+    allocation: Allocation
+    blocks: int
+    tenant: Tenant
 
 
 class Floor:
@@ -29,7 +35,8 @@ class Floor:
             for host in hosts
             if is_open(host)
         }
-        self._newcomers: defaultdict[str, list[tuple[Allocation, Tenant]]] = defaultdict(list)
+        self._occupants: dict[str, Sequence[Occupant]] = {}
+        self._host_of: dict[str, str] = {}
 
     def free(self, host: Instance) -> list[int]:
         return [] if host.id in self._settling else self._room.get(host.id, [])
@@ -50,22 +57,28 @@ class Floor:
         host, need = option
         if not (need and self.is_open(group, option)):
             return None
-        kept = [allocation for allocation, tenant in self.occupants(host) if stays(tenant)]
+        kept = [each.allocation for each in self.occupants(host) if stays(each.tenant)]
         return fit.choose(group.shape, need, host, fit.free_blocks(host, kept))
 
-    def occupants(self, host: Instance) -> list[tuple[Allocation, Tenant]]:
-        """Without those that are leaving, and with those that this plan has let in."""
-        known = ((each, self.tenants.get(each.attempt_id)) for each in host.allocations)
-        staying = [(each, tenant) for each, tenant in known if tenant and tenant.id not in self.leaving]
-        return staying + self._newcomers[host.id]
+    def occupants(self, host: Instance) -> Sequence[Occupant]:
+        """Without those that are leaving, and with those that this plan has let in. The same object until that changes."""
+        if host.id not in self._occupants:
+            known = ((each, self.tenants.get(each.attempt_id)) for each in host.allocations)
+            staying = [(each, tenant) for each, tenant in known if tenant and tenant.id not in self.leaving]
+            self._occupants[host.id] = [Occupant(each, len(each.blocks), tenant) for each, tenant in staying]
+            self._host_of.update((tenant.id, host.id) for _, tenant in staying)
+        return self._occupants[host.id]
 
     def occupy(self, host: Instance, allocation: Allocation, tenant: Tenant) -> None:
-        self._newcomers[host.id].append((allocation, tenant))
+        self._occupants[host.id] = [*self.occupants(host), Occupant(allocation, len(allocation.blocks), tenant)]
         if free := self._room.get(host.id):
             self._room[host.id] = [each for each in free if each not in allocation.blocks]
 
     def evict(self, victims: Iterable[Tenant]) -> None:
-        self.leaving.update((victim.id, victim._replace(is_preempted=True)) for victim in victims)
+        for victim in victims:
+            self.leaving[victim.id] = victim._replace(is_preempted=True)
+            if host_id := self._host_of.get(victim.id):
+                self._occupants[host_id] = [each for each in self._occupants[host_id] if each.tenant.id != victim.id]
 
     def close(self, host_id: str) -> None:
         self._room.pop(host_id, None)

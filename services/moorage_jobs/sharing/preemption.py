@@ -5,16 +5,15 @@ from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
 from moorage.api.instances.v1.fleets_pb2 import Allocation
+from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import gangs
 from moorage_jobs.gangs import Cast, Group, Option
 from moorage_jobs.queue import Waiter
 from moorage_jobs.sharing import loads
-from moorage_jobs.sharing.floor import Floor
+from moorage_jobs.sharing.floor import Floor, Occupant
 from moorage_jobs.sharing.loads import Seat
 from moorage_jobs.sharing.quotas import Lack, Purse, scopes_of
 from moorage_jobs.sharing.tenants import Tenant
-
-Occupant = tuple[Allocation, Tenant]
 
 
 class Cost(NamedTuple):
@@ -31,28 +30,52 @@ class Promise(NamedTuple):
     """Whole gangs."""
 
 
+class _Finding(NamedTuple):
+    """The best victims on one host, for as long as these are its occupants."""
+
+    shape: Shape
+    """Kept, so that no other gets its identity."""
+    occupants: Sequence[Occupant]
+    sequence: int | None
+    """Set if it holds for that place in the queue alone."""
+    victims: list[Tenant]
+    rank: tuple[Cost, str, int] | None
+
+
+Findings = dict[tuple[int, int, str], _Finding]
+"""By a shape's identity, a priority and a host, so that a line of waiters searches each host once."""
+
+
 class Search:
     """For one waiter."""
 
-    def __init__(self, floor: Floor, waiter: Waiter, purse: Purse) -> None:
+    def __init__(self, floor: Floor, findings: Findings, waiter: Waiter, purse: Purse) -> None:
         self._floor = floor
+        self._findings = findings
         self._waiter = waiter
         self._purse = purse.counting((each.holding for each in floor.leaving.values()), -1)
-        self._found: dict[tuple[int, str], list[Tenant]] = {}
 
     def best(self, groups: Sequence[Group], barred: AbstractSet[str]) -> Promise | None:
         def rank(group: Group, option: Option) -> tuple[Cost, str, int] | None:
-            host = option[0]
-            if host.id in barred or (victims := self._fewest(group, option)) is None:
-                return None
-            self._found[id(group.shape), host.id] = victims
-            # The nodes of one victim stand together, and the fullest host leaves others the most.
-            taken = sum(len(allocation.blocks) for allocation, _ in self._floor.occupants(host))
-            return self._cost(victims, several=True), victims[0].run_id if victims else "", host.blocks - taken
+            is_usable = option[0].id not in barred and self._floor.is_open(group, option)
+            return self._finding(group, option).rank if is_usable else None
 
         ranked = gangs.ranked(loads.affordable(groups, self._relieved(self._candidates())), rank)
         promises = filter(None, map(self._promise, gangs.casts(ranked, lambda *_: True)))
         return min(promises, key=lambda promise: self._cost(promise.victims), default=None)
+
+    def _finding(self, group: Group, option: Option) -> _Finding:
+        host, waiter = option[0], self._waiter
+        occupants, key = self._floor.occupants(host), (id(group.shape), waiter.priority, host.id)
+        known = self._findings.get(key)
+        if not (known and known.occupants is occupants and known.sequence in (None, waiter.sequence)):
+            victims, rank = self._fewest(group, option), None
+            if victims is not None:  # the nodes of one victim stand together, and the fullest host spares the others
+                free = host.blocks - sum(each.blocks for each in occupants)
+                rank = self._cost(victims, several=True), victims[0].run_id if victims else "", free
+            sequence = waiter.sequence if any(each.tenant.borrowed for each in occupants) else None
+            known = self._findings[key] = _Finding(group.shape, occupants, sequence, victims or [], rank)
+        return known
 
     def _may_go(self, tenant: Tenant) -> bool:
         """One that this plan has just let in was ahead in the queue."""
@@ -84,11 +107,12 @@ class Search:
         if self._seat_without(group, option, ()):
             return []
         occupants = self._floor.occupants(option[0])
-        candidates = sorted((each for each in occupants if self._may_go(each[1])), key=lambda e: self._cost([e[1]]))
-        everyone = [tenant for _, tenant in candidates]
+        candidates = [each for each in occupants if self._may_go(each.tenant)]
+        candidates.sort(key=lambda each: self._cost([each.tenant]))
+        everyone = [each.tenant for each in candidates]
         if not (everyone and (seat := self._seat_without(group, option, everyone))):
             return None
-        short = len(seat.blocks) - option[0].blocks + sum(len(allocation.blocks) for allocation, _ in occupants)
+        short = len(seat.blocks) - option[0].blocks + sum(each.blocks for each in occupants)
         if self._seat_without(group, option, victims := _covering(candidates, short)):
             return victims
         for dearest in everyone[::-1]:  # the host's blocks differ, so counting them was not enough
@@ -97,7 +121,7 @@ class Search:
         return everyone
 
     def _promise(self, cast: Cast) -> Promise | None:
-        victims = self._whole(each for group, (host, _) in cast for each in self._found[id(group.shape), host.id])
+        victims = self._whole(each for node in cast for each in self._finding(*node).victims)
         seats = [(option[0], seat) for group, option in cast if (seat := self._seat_without(group, option, victims))]
         fewest = [need.gpus for _, (_, need) in cast if need]
         need = loads.of_seats(seats)._replace(gpus=sum(fewest))
@@ -124,12 +148,12 @@ def _covering(candidates: Sequence[Occupant], short: int) -> list[Tenant]:
     """The fewest whose blocks add up to what is short. Among those, the earliest candidates that can do it."""
 
     def largest(among: Sequence[Occupant], count: int) -> int:
-        return sum(sorted((len(allocation.blocks) for allocation, _ in among), reverse=True)[:count])
+        return sum(sorted((each.blocks for each in among), reverse=True)[:count])
 
     count = next((count for count in range(len(candidates)) if largest(candidates, count) >= short), len(candidates))
     victims, end = [], len(candidates)
     for left in range(count, 0, -1):
         end = next((last for last in range(left - 1, end) if largest(candidates[: last + 1], left) >= short), end - 1)
-        victims.append(candidates[end][1])
-        short -= len(candidates[end][0].blocks)
+        victims.append(candidates[end].tenant)
+        short -= candidates[end].blocks
     return victims
