@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Select, case, func, literal, or_, select
+from sqlalchemy import Select, case, func, literal, select, union
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1 import queue_pb2 as pb
@@ -64,17 +64,20 @@ def _entries(project: str, shares: Mapping[str, float], *, numbered: bool = Fals
         .join_from(Attempt, Run)
         .where(Attempt.project == project, *store.WAITING)
         .group_by(_TOP)
-        .subquery()
+        .cte()
     )
+    unmade = select(Sweep.run_id).join(Run).where(Sweep.made < Sweep.total, Run.active)
+    listed = union(select(waiting.c.id), unmade).subquery()
     amount = func.coalesce(waiting.c.amount, 0) + func.coalesce(Sweep.total - Sweep.made, 0)
     is_pending, priority = func.coalesce(waiting.c.is_pending, 1), func.coalesce(waiting.c.priority, -1)
     share = case(dict(shares), value=Run.user_name, else_=0.0) if shares else literal(0.0)
     order: Sequence[Any] = is_pending, priority.desc(), share, func.coalesce(waiting.c.sequence, Run.sequence), Run.id
     query = (
         select(Run.id, amount.label("amount"), is_pending.label("is_pending"), priority.label("priority"))
+        .join_from(listed, Run, Run.id == listed.c.id)
         .outerjoin(waiting, waiting.c.id == Run.id)
         .outerjoin(Sweep, Sweep.run_id == Run.id)
-        .where(Run.project == project, Run.active, or_(waiting.c.id.is_not(None), Sweep.made < Sweep.total))
+        .where(Run.project == project, Run.active)
     )
     if numbered:
         return query.add_columns(func.row_number().over(order_by=order).label("position"))

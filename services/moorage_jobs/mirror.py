@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import case, select
+from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
@@ -17,13 +17,13 @@ from moorage_jobs import ordering, usage
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.sharing.shares import Load, Scope, Use
 from moorage_jobs.sharing.tenants import Tenant, Tenants
-from moorage_jobs.tables import ATTEMPTS, PARKED, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, PARKED, Attempt, Due, Run
 
 _MIRRORED = select(
     *(Attempt.id, Attempt.run_id, Attempt.project, Attempt.job_num, Attempt.status, Attempt.reason),
     *(Attempt.priority, Attempt.sequence, Attempt.shape, Attempt.not_before, Attempt.give_up_at),
     *(Attempt.rent_round, Attempt.rent_after, Attempt.rent_problem),
-    *(Attempt.preemptible, Attempt.longest, Attempt.gpus, Attempt.price, Attempt.borrowed),
+    *(Attempt.preemptible, Attempt.longest, Attempt.gpus, Attempt.price, Attempt.passed),
     *(Attempt.placed_at, Attempt.started_at, Attempt.stop_at),
     case((Attempt.has_volumes, Attempt.placement)).label("mounting"),
     *(Run.replica_num, Run.user_name, Run.warning),
@@ -34,12 +34,15 @@ class _News(NamedTuple):
     attempts: Sequence[Any]
     uses: dict[Scope, Use]
     allowances: Sequence[Allowance] | None
+    due: int
 
 
 class Mirror:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._cursor = ""
+        self.due = 0
+        """How many sweeps and dependent runs have yet to learn of the attempts that have just ended."""
         self._forget()
 
     def _forget(self) -> None:
@@ -56,6 +59,7 @@ class Mirror:
         if position.snapshot:
             self._forget()
         self.uses.update(news.uses)
+        self.due = news.due
         if news.allowances is not None:
             self.allowances = news.allowances
         queued: defaultdict[str, list[Any]] = defaultdict(list)
@@ -83,7 +87,9 @@ def _news(session: Session, after: int | None) -> list[_News]:
     # Use changes only with an attempt that takes something.
     has_use = after is None or any(row.gpus or row.price for row in attempts)
     uses = usage.changed_uses(session, after) if has_use else {}
-    return [_News(attempts, uses, usage.changed_allowances(session, after))]
+    has_ends = after is None or any(ATTEMPTS.is_final(row.status) for row in attempts)
+    due = session.scalars(select(func.count()).select_from(Due)).one() if has_ends else 0
+    return [_News(attempts, uses, usage.changed_allowances(session, after), due)]
 
 
 def _waiter(nodes: Sequence[Any]) -> Waiter:
@@ -104,7 +110,7 @@ def _tenant(row: Any) -> Tenant:
         since=row.placed_at,
         ends_by=(row.started_at or row.placed_at) + timedelta(seconds=row.longest) if row.longest else None,
         preemptible=row.preemptible,
-        borrowed=row.borrowed,
+        passed=[(user, priority) for user, priority in row.passed or ()],
         is_leaving=row.status == AttemptStatus.terminating,
         is_preempted=row.reason == AttemptReason.preempted,
         stop_at=row.stop_at,

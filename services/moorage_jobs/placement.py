@@ -17,7 +17,7 @@ from moorage_jobs import fit, gangs, ordering, verdicts, volume_choice
 from moorage_jobs.eligibility import is_open
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.ordering import Setback
-from moorage_jobs.queue import Queue, Waiter
+from moorage_jobs.queue import Lane, Queue, Waiter
 from moorage_jobs.sharing import loads, preemption
 from moorage_jobs.sharing.backfill import Reservation, Reservations
 from moorage_jobs.sharing.floor import Floor
@@ -42,13 +42,17 @@ class Market:
     tenants: Tenants = field(default_factory=Tenants)
     allowances: Collection[Allowance] = ()
     uses: Mapping[Scope, Use] = field(default_factory=dict)
+    heirs: Collection[str] = ()
+    """Those of the last plan."""
 
 
 @dataclass
 class Plan:
     gangs: list[Gang] = field(default_factory=list)
-    borrowers: set[str] = field(default_factory=set)
-    """The attempts that start ahead of their turn."""
+    passed: dict[str, Collection[Lane]] = field(default_factory=dict)
+    """For each attempt that starts ahead of its turn, whom it passes."""
+    heirs: set[str] = field(default_factory=set)
+    """Node 0 of each run that has the room of preempted ones, or is promised it."""
     victims: dict[str, Waiter] = field(default_factory=dict)
     """For whom each attempt makes room."""
     hopeless: list[tuple[Waiter, str]] = field(default_factory=list)
@@ -90,14 +94,18 @@ def plan(
     committed = {order.id for order in orders if planner.follow(order, queue)}
     lines = {key: (each for each in line if each.order_id not in committed) for key, line in lines.items()}
 
+    last_heirs = {(each.scope, each.rank): each for each in sorted(filter(None, map(queue.get, market.heirs)))}
+
     def place_of(waiter: Waiter) -> tuple[int, float, Waiter]:
-        return waiter.rank, meter.share(waiter.scope), waiter
+        """An heir keeps its turn, and so do those before it in its lane: shares move while its victims stop."""
+        heir = last_heirs.get((waiter.scope, waiter.rank))
+        return waiter.rank, -1 if heir and waiter <= heir else meter.share(waiter.scope), waiter
 
     heads = sorted(place_of(head) for line in lines.values() if (head := next(line, None)))
     while heads:
         _, share, waiter = heapq.heappop(heads)
-        if share != meter.share(waiter.scope):  # its user has been given GPUs since
-            heapq.heappush(heads, place_of(waiter))
+        if share != (place := place_of(waiter))[1]:  # its user has been given GPUs since
+            heapq.heappush(heads, place)
         elif planner.serve(waiter, lines[waiter.line]) and (behind := next(lines[waiter.line], None)):
             heapq.heappush(heads, place_of(behind))
     return planner.plan
@@ -209,26 +217,27 @@ class _Planner:
         return []
 
     def _grant(self, waiter: Waiter, shape: Shape, seats: Sequence[Seat], order_id: str = "") -> None:
-        kept = self._reservations.whole_of(self._meter.purse(waiter.scope))
-        borrows = any(self._reservations.is_kept(host.id) for host, _ in seats) or kept.lack(loads.of_seats(seats))
-        if borrows and not order_id:
-            self.plan.borrowers.update(waiter.attempt_ids)
-        self._occupy(waiter, seats)
+        if passed := self._occupy(waiter, seats):
+            self.plan.passed.update(dict.fromkeys(waiter.attempt_ids, passed))
         for (host, allocation), node in zip(seats, gangs.shapes_by_rank(shape) if shape.volumes else (), strict=False):
             chosen = self.plan.volume_ids[allocation.attempt_id] = volume_choice.chosen(node, host)
             self._market.shelf.take(chosen, host.id)
         claims = [Claim(instance_id=host.id, allocation=allocation) for host, allocation in seats]
         self.plan.gangs.append(Gang(claims=claims, order_id=order_id))
 
-    def _occupy(self, waiter: Waiter, seats: Sequence[Seat]) -> None:
-        now = self._market.now
+    def _occupy(self, waiter: Waiter, seats: Sequence[Seat]) -> Collection[Lane]:
+        """Returns whom it passes."""
+        now, passed = self._market.now, self._reservations.passed_by(seats, self._meter.purse(waiter.scope))
         for (host, allocation), attempt_id in zip(seats, waiter.attempt_ids, strict=True):
             allocation.attempt_id, load = attempt_id, loads.of_seats([(host, allocation)])
             ends_by = now + timedelta(seconds=waiter.longest) if waiter.longest else None
             place = waiter.scope, waiter.priority, waiter.sequence
-            tenant = Tenant(attempt_id, "", *place, load, now, ends_by, waiter.preemptible, borrowed=True)
+            tenant = Tenant(attempt_id, "", *place, load, now, ends_by, waiter.preemptible, passed)
             self._floor.occupy(host, allocation, tenant)
             self._meter.take(waiter.scope, load)
+        if waiter.attempt_ids[0] in self._market.heirs:
+            self.plan.heirs.add(waiter.attempt_ids[0])
+        return passed
 
     def _make_room(self, turn: _Turn, *, can_order: bool) -> bool:
         """Preempts where that lets it start, and keeps the room for it meanwhile."""
@@ -238,7 +247,9 @@ class _Planner:
         if not (promise := search.best(turn.groups, turn.barred)):
             return False
         leaving = (self._floor.leaving.get(each.attempt_id) for host, _ in promise.seats for each in host.allocations)
-        if can_order and not (promise.victims or any(each and each.is_preempted for each in leaving)):
+        if promise.victims or any(each and each.is_preempted for each in leaving):
+            self.plan.heirs.add(turn.waiter.attempt_ids[0])
+        elif can_order:
             return False  # a run that stops of itself may take longer than a new machine
         self.plan.victims.update({victim.id: turn.waiter for victim in promise.victims})
         self._floor.evict(promise.victims)
@@ -260,13 +271,18 @@ class _Planner:
     def _reserve(self, turn: _Turn, host_ids: AbstractSet[str], earmark: Holding | None) -> None:
         if turn.shape.lets_others_pass:
             return
-        has_hosts = gangs.cast(turn.groups, self._floor.is_open) is not None
-        # A drained or silent host may take days, and so may a machine that is sold out.
-        is_near = has_hosts or (turn.shape.may_rent and turn.shape.project in self._market.renting)
-        if turn.waiter.rent_after and not has_hosts:
-            is_near = False
-        groups = turn.groups if has_hosts else ()
-        self._reservations.add(Reservation(turn.waiter, groups, host_ids, earmark if is_near else None))
+
+        def is_usable(group: Group, option: Option) -> bool:
+            return self._floor.is_open(group, option) and not (turn.purse.spent and option[0].price)
+
+        # A drained or silent host may take days, and so may a spent budget or a machine that is sold out.
+        if gangs.cast(turn.groups, is_usable):
+            self._reservations.add(Reservation(turn.waiter, turn.groups, host_ids, earmark))
+            return
+        order = self._market.orders.get(turn.waiter.order_id)
+        is_stuck = turn.waiter.rent_after or turn.purse.spent or (order and order.over_limit)
+        rents = turn.shape.may_rent and turn.shape.project in self._market.renting and not is_stuck
+        self._reservations.add(Reservation(turn.waiter, (), host_ids, earmark if rents else None))
 
     def _take_delivery(self, waiter: Waiter, shape: Shape, order: Order) -> bool:
         """Returns whether that has settled the order, one way or the other."""

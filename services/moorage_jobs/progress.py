@@ -1,6 +1,6 @@
 """Every move of an attempt, and what it means for the other nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
@@ -17,9 +17,10 @@ from moorage.wire.messages import copy_of
 from moorage.wire.times import as_datetime, timestamp
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_jobs import store, topics, usage
+from moorage_jobs import store, submission, topics, usage
 from moorage_jobs.notices import move_run, watchers_of
 from moorage_jobs.outcomes import ASKED, INTERRUPTED, SENT_BACK, Gang, hosts_of, live, of_node, settle
+from moorage_jobs.queue import Lane
 from moorage_jobs.tables import ATTEMPTS, Attempt
 
 MAX_MESSAGE = 1000
@@ -62,7 +63,7 @@ _HOST_REASONS = {
 class Berth(NamedTuple):
     placement: Placement
     sealed_host_env: bytes | None
-    borrowed: bool = False
+    passed: Collection[Lane] = ()
 
 
 def rejoin_queue(tx: Transaction, gang: Gang) -> None:
@@ -70,7 +71,7 @@ def rejoin_queue(tx: Transaction, gang: Gang) -> None:
         attempt.not_before, attempt.revision = None, tx.revision
         attempt.give_up_at, attempt.queued_at = attempt.give_up_at + (tx.now - attempt.queued_at), tx.now
         if attempt.run.next_start_at:  # each of its times is a new submission
-            attempt.sequence = tx.revision
+            attempt.sequence = submission.sequence_of(tx)
     gang[0].run.next_start_at = None
     move_run(tx, gang[0].run, RunStatus.submitted, f"Submitted attempt {gang[0].number}")
     tx.wake(topics.SCHEDULE)
@@ -83,9 +84,9 @@ def give_up(tx: Transaction, gang: Gang, message: str) -> None:
 
 
 def assign(tx: Transaction, gang: Gang, berths: Sequence[Berth]) -> None:
-    for attempt, (placement, env, borrowed) in zip(gang, berths, strict=True):
+    for attempt, (placement, env, passed) in zip(gang, berths, strict=True):
         attempt.instance_id, attempt.placement, attempt.sealed_host_env = placement.instance_id, placement, env
-        attempt.placed_at, attempt.borrowed = tx.now, borrowed
+        attempt.placed_at, attempt.passed = tx.now, sorted(passed) or None
         attempt.gpus, attempt.price = len(placement.gpu_ids), round(placement.price * placement.share, 9)
         usage.begin(tx, attempt)
         tx.wake(*[topics.MOUNTS] * attempt.has_volumes)
@@ -102,7 +103,7 @@ def request_stop(tx: Transaction, gang: Gang, *, abort: bool) -> None:
     if not run.active or run.reason in (run_reason, RunReason.aborted_by_user):
         return
     run.reason = run_reason
-    message = f"{'Being killed' if abort else 'Stopping'} on {hosts_of(gang)}, as {tx.actor} asked"
+    message = f"{'Being killed' if abort else 'Stopping'} on {hosts_of(gang)}, as {tx.actor or 'a user'} asked"
     _stop(tx, gang, AttemptReason.aborted_by_user if abort else AttemptReason.terminated_by_user, message)
     settle(tx, gang)
 

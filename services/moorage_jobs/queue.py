@@ -7,6 +7,8 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 Line = tuple[bytes, bool, float | None]
+Lane = tuple[str, int]
+"""A user and a priority. Within a project, a lane's runs start in the order of their submission."""
 
 
 class Waiter(NamedTuple):
@@ -35,6 +37,10 @@ class Waiter(NamedTuple):
     @property
     def priority(self) -> int:
         return -self.rank
+
+    @property
+    def lane(self) -> Lane:
+        return self.scope[1], self.priority
 
     @property
     def line(self) -> Line:

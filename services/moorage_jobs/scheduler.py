@@ -20,6 +20,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_jobs import fit, gangs, ordering, placement, preparing, progress, store, topics
+from moorage_jobs.batch.conductor import Conductor
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.mirror import Mirror
 from moorage_jobs.policy import Policy
@@ -55,7 +56,10 @@ class _Changes:
 
 
 class Scheduler:
-    def __init__(self, chassis: Chassis, policy: Policy, hosts: Hosts, around: Surroundings, term: Term) -> None:
+    def __init__(
+        self, chassis: Chassis, policy: Policy, hosts: Hosts, around: Surroundings, conductor: Conductor, term: Term
+    ) -> None:
+        self._conductor = conductor
         self._policy = policy
         self._around = around
         self._chassis = chassis
@@ -64,6 +68,7 @@ class Scheduler:
         self._instances = InstancesInternalServiceStub(chassis.peer("instances"))
         self._mirror = Mirror(chassis.db)
         self._followed: Mapping[str, Order] = {}
+        self._heirs: set[str] = set()
 
     async def run(self) -> None:
         with self._chassis.db.wakeups.subscribe(topics.SCHEDULE) as alarm:
@@ -73,6 +78,9 @@ class Scheduler:
         hosts = await self._hosts.current()  # before the attempts: a fresh allocation must not look orphaned
         members, orders = self._hosts.members, self._around.orders.items
         await self._mirror.catch_up()
+        if self._mirror.due:  # or later runs would take the freed blocks from those that this end lets into the queue
+            await self._conductor.work_off(self._term, self._mirror.due)
+            await self._mirror.catch_up()
         now = self._chassis.world.now()
         changes = _Changes(curbs.decide(self._mirror.tenants, self._mirror.allowances, now))
         changes.rested = [attempt_id for attempt_id, until in self._mirror.resting.items() if until <= now]
@@ -80,14 +88,14 @@ class Scheduler:
         # Blocks that a failed pass left behind are put on record first, or their owners would be placed twice.
         unplanned = bool(changes.placed)
         plan = (
-            placement.Plan()
+            placement.Plan(heirs=self._heirs)
             if unplanned
             else placement.plan(self._mirror.queue, members, released, self._market(now, orders))
         )
         changes.hopeless = {
             waiter.attempt_ids[0]: why for waiter, why in plan.hopeless if self._may_give_up(waiter, now)
         }
-        changes.victims = plan.victims
+        changes.victims, self._heirs = plan.victims, plan.heirs
         changes.failed_orders = {waiter.attempt_ids[0]: why for waiter, why in plan.failed_orders}
         news = (order for order in orders.values() if self._followed.get(order.id) is not order)
         changes.orders = {ordering.attempt_of(order.id): order for order in news if order.id not in plan.spent_orders}
@@ -104,8 +112,8 @@ class Scheduler:
             self._review_allocations({instance.id: instance for instance in reply.instances}, changes)
             for attempt_id in plan.volume_ids.keys() & changes.placed.keys():  # the plan knew of more claims on them
                 changes.placed[attempt_id].placement.volume_ids[:] = plan.volume_ids[attempt_id]
-            for attempt_id in plan.borrowers & changes.placed.keys():
-                changes.placed[attempt_id] = changes.placed[attempt_id]._replace(borrowed=True)
+            for attempt_id in plan.passed.keys() & changes.placed.keys():
+                changes.placed[attempt_id] = changes.placed[attempt_id]._replace(passed=plan.passed[attempt_id])
         touched = changes.touched
         for start in range(0, len(touched), MAX_CHANGES):
             await self._term.write(partial(_write, changes=changes, ids=touched[start : start + MAX_CHANGES]))
@@ -124,7 +132,7 @@ class Scheduler:
             use.instance_id for each in volumes for use in each.uses if use.attempt_id not in self._mirror.tenants
         }
         settling.update(each.instance_id for each in volumes if each.attachment == Attachment.detaching)
-        held = self._mirror.tenants, self._mirror.allowances, self._mirror.uses
+        held = self._mirror.tenants, self._mirror.allowances, self._mirror.uses, self._heirs
         return placement.Market(now, orders, self._around.renting_projects, self._shelf(), settling - {""}, *held)
 
     def _shelf(self) -> Shelf:

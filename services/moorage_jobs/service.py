@@ -36,7 +36,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
         schema=SCHEMA,
         background=[hosts.follow, around.follow],
         duties=[
-            lambda term: Scheduler(chassis, policy, hosts, around, term).run(),
+            lambda term: Scheduler(chassis, policy, hosts, around, conductor, term).run(),
             lambda term: Mounter(chassis, policy, around, term).run(),
             deployer.run,
             conductor.run,

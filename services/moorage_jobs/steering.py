@@ -31,29 +31,31 @@ def change(tx: Transaction, run: Run, request: ChangeRunRequest, *, is_admin: bo
     tx.wake(topics.SCHEDULE)
 
 
-def hold(tx: Transaction, run: Run) -> None:
+def hold(tx: Transaction, run: Run, *, is_admin: bool) -> None:
     gangs = _gangs_of(tx, run)
     if not run.is_sweep and not run.held_by and gangs[0][0].placement:
         raise FailedPrecondition(f"`{run.full_name}` has a host. `moorage requeue --hold` stops it and holds it.")
-    _set_hold(tx, run, gangs, run.held_by or tx.actor)
+    _set_hold(tx, run, gangs, tx.actor, is_admin=is_admin)
 
 
 def release(tx: Transaction, run: Run, *, is_admin: bool) -> None:
-    if not run.held_by:
+    gangs = _gangs_of(tx, run)
+    if not (held := [run] if run.held_by else [gang[0].run for gang in gangs if gang[0].run.held_by]):
         raise FailedPrecondition(f"`{run.full_name}` is not held.")
-    if run.held_by != tx.actor and not is_admin:
-        raise PermissionDenied(f"`{run.full_name}` is held by {run.held_by}, so only an admin may release it.")
+    if not any(_may_lift(tx, each, is_admin=is_admin) for each in held):
+        name, holder = held[0].full_name, held[0].held_by
+        raise PermissionDenied(f"`{name}` is held by {holder}, so only an admin may release it.")
     if run.next_start_at:  # times that passed while it was held are skipped
         run.next_start_at = next_time(run.spec.schedule.cron, tx.now)
-    _set_hold(tx, run, _gangs_of(tx, run), "")
+    _set_hold(tx, run, gangs, "", is_admin=is_admin)
 
 
-def requeue(tx: Transaction, run: Run, *, and_hold: bool) -> None:
+def requeue(tx: Transaction, run: Run, *, and_hold: bool, is_admin: bool) -> None:
     gangs = _gangs_of(tx, run)
     if not (placed := [gang for gang in gangs if gang[0].placement]) and not and_hold:
         raise FailedPrecondition(f"`{run.full_name}` has no host, so it is waiting already.")
     if and_hold:
-        _set_hold(tx, run, gangs, run.held_by or tx.actor)
+        _set_hold(tx, run, gangs, tx.actor, is_admin=is_admin)
     for gang in placed:
         progress.interrupt(tx, gang, AttemptReason.requeued, f"Requeued by {tx.actor}")
 
@@ -75,11 +77,16 @@ def _gangs_of(tx: Transaction, run: Run) -> list[list[Attempt]]:
     return sweeps.live_gangs(tx.session, run) if run.is_sweep else [store.latest_gang(tx.session, run)]
 
 
-def _set_hold(tx: Transaction, run: Run, gangs: list[list[Attempt]], user: str) -> None:
-    if run.is_sweep:
+def _may_lift(tx: Transaction, run: Run, *, is_admin: bool) -> bool:
+    return is_admin or run.held_by in ("", tx.actor)
+
+
+def _set_hold(tx: Transaction, run: Run, gangs: list[list[Attempt]], user: str, *, is_admin: bool) -> None:
+    """An admin's hold takes the place of its owner's, and never the other way round."""
+    if run.is_sweep and run.held_by != user and _may_lift(tx, run, is_admin=is_admin):
         run.held_by = user
         journal.note(tx, run, "Held" if user else "Released")
-    for gang in gangs:
+    for gang in (gang for gang in gangs if _may_lift(tx, gang[0].run, is_admin=is_admin)):
         is_news, gang[0].run.held_by = gang[0].run.held_by != user, user
         if is_news and gang[0].status == AttemptStatus.submitted:
             if gang[0].not_before:
@@ -96,7 +103,7 @@ def _check_extension(attempt: Attempt, *, is_admin: bool) -> None:
     name = attempt.run.full_name
     if attempt.placement and attempt.placement.runtime == Runtime.pod:
         raise FailedPrecondition(f"`{name}` is a pod, whose deadline its cluster never extends. Requeue it first.")
-    if attempt.borrowed and not (attempt.preemptible or is_admin):
+    if attempt.passed and not (attempt.preemptible or is_admin):
         raise PermissionDenied(f"`{name}` passed a waiting run since it was short, so only an admin may extend it.")
 
 

@@ -9,6 +9,7 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.wire.nodes import node_count
+from moorage.wire.pipelines import MAX_RUNS
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
@@ -19,6 +20,11 @@ from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run
 
 # A volume that was made just before its run must not look missing to the scheduler.
 WATCH_LAG = timedelta(seconds=2)
+
+
+def sequence_of(tx: Transaction) -> int:
+    """It leaves a number for each run of a pipeline, which is one transaction."""
+    return tx.revision * MAX_RUNS
 
 
 def found(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec) -> Run:
@@ -44,7 +50,7 @@ def new_run(
         project=project,
         name=public.name,
         current_name=None if parent else public.name,
-        sequence=parent.sequence if parent else tx.revision,
+        sequence=parent.sequence if parent else sequence_of(tx),
         user_id=caller.id,
         user_name=caller.name,
         nodes=node_count(spec),

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from moorage.api.common.v1.allowance_pb2 import SetAllowancesRequest
@@ -16,6 +16,7 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReas
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.lifecycle import Lifecycle, Resource
 from moorage_chassis.db.migrate import Schema
+from moorage_jobs.queue import Lane
 
 PARKED = datetime(9000, 1, 1, tzinfo=UTC)
 """The `not_before` of an attempt that waits for a user or for other runs."""
@@ -113,7 +114,7 @@ class Attempt(Resource, Base):
     longest: Mapped[float | None]  # its `max_duration` and `stop_grace`, in seconds
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds
     price: Mapped[float] = mapped_column(default=0)  # of its share of its host
-    borrowed: Mapped[bool] = mapped_column(default=False)  # it has passed a run, which may take the room back
+    passed: Mapped[list[Lane] | None] = mapped_column(JSON(none_as_null=True))  # who may take the room back
     heir_id: Mapped[str | None]  # the attempt that it was preempted for
     stop_at: Mapped[datetime | None]  # when its run will have cost its `max_cost`
     # Node 0 has these for its run.
@@ -222,6 +223,10 @@ class Sweep(Base):
     failed: Mapped[int] = mapped_column(default=0)
     stopped: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")  # why it makes no more members
+
+    @property
+    def live(self) -> int:
+        return self.made - self.done - self.failed - self.stopped
 
     @property
     def members(self) -> Sequence[int]:

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage_chassis.db.database import Transaction
+from moorage_jobs import topics
 from moorage_jobs.sharing.quotas import Meter
 from moorage_jobs.sharing.shares import Load, Scope, Use
 from moorage_jobs.tables import ATTEMPTS, Allowances, Attempt, Usage
@@ -39,6 +40,7 @@ def aim_at_max_cost(tx: Transaction, gang: Sequence[Attempt]) -> None:
     for attempt, _ in held:
         if attempt.stop_at != stop_at:
             attempt.stop_at, attempt.revision = stop_at, tx.revision
+            tx.wake(topics.SCHEDULE)
 
 
 def changed_uses(session: Session, after: int | None) -> dict[Scope, Use]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from moorage.api.instances.v1.states_pb2 import OrderStatus
 from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.batch_pb2 import Membership
 from moorage.api.jobs.v1.internal_pb2 import AttemptRecord, Shape
@@ -100,7 +101,8 @@ class Viewer:
         own = first.run if first else run
         causes = {Cause.held: own.held_by, Cause.dependency: own.awaits, Cause.schedule: own.next_start_at}
         if cause := next((cause for cause, applies in causes.items() if applies), None):
-            return Wait(cause, submission.why_pending(own))
+            why = submission.why_pending(own)
+            return Wait(cause, f"`{own.full_name}`: {why}" if own is not run and own.held_by != run.held_by else why)
         if first:
             return Wait(Cause.retry, own.message)
         return Wait(Cause.rules, "Its next members wait for earlier ones, as `max_parallel` says")
@@ -126,8 +128,12 @@ class Viewer:
     @cached_property
     def _being_rented(self) -> list[Holding]:
         """What the runs whose machines are on their way will hold."""
-        own = Attempt.project == self._project, Run.status == RunStatus.provisioning
-        stored = self._session.scalars(select(Attempt.shape).join(Run).where(*own, *store.WAITING))
+        orders = self._outlook.around.orders.items.values()
+        ids = [
+            ordering.attempt_of(each.id) for each in orders if each.status in (OrderStatus.renting, OrderStatus.ready)
+        ]
+        own = Attempt.id.in_(ids), Attempt.project == self._project, Attempt.placed_at.is_(None)
+        stored = self._session.scalars(select(Attempt.shape).where(*own, Attempt.closed_at.is_(None))) if ids else ()
         return [
             Holding(scopes_of(each.project, each.user), least_rented(each)) for each in map(Shape.FromString, stored)
         ]

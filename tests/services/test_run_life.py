@@ -48,9 +48,9 @@ class Jobs:
     async def to_gang(self, name, act, *arguments, **options):
         await self.to_run(name, lambda tx, run: act(tx, store.latest_gang(tx.session, run), *arguments, **options))
 
-    async def place(self, name, price=0, gpus=0, borrowed=False):
+    async def place(self, name, price=0, gpus=0, passed=()):
         placement = Placement(instance_id="h", instance="h", price=price, share=1, gpu_ids=["gpu"] * gpus)
-        await self.to_gang(name, progress.assign, [progress.Berth(placement, None, borrowed)])
+        await self.to_gang(name, progress.assign, [progress.Berth(placement, None, passed)])
 
     async def end(self, name, reason=DONE):
         await self.to_gang(name, lambda tx, gang: progress.finish(tx, gang[0], reason, "Exited"))
@@ -123,7 +123,7 @@ async def test_the_queue_is_listed_by_priority_share_and_submission(jobs, clock)
     clock.now += HOUR
     await jobs.end("heavy")
     await jobs.submit("held")
-    await jobs.to_run("held", steering.hold)
+    await jobs.to_run("held", steering.hold, is_admin=False)
     await jobs.submit("adas", sweep={"array": 1000})
     await jobs.submit("bobs", "bob")
     await jobs.submit("urgent", priority=1)
@@ -138,11 +138,13 @@ async def test_the_queue_is_listed_by_priority_share_and_submission(jobs, clock)
 
 async def test_only_an_admin_lifts_an_admins_hold_or_extends_a_run_that_passed_another(jobs):
     await jobs.submit("short", max_duration=HOUR)
-    await jobs.to_run("short", steering.hold, actor="root")
+    for actor in ("ada", "root", "ada"):
+        await jobs.to_run("short", steering.hold, actor=actor, is_admin=actor == "root")
     with pytest.raises(PermissionDenied, match="held by root"):
         await jobs.to_run("short", steering.release, is_admin=False)
     await jobs.to_run("short", steering.release, is_admin=True)
-    await jobs.place("short", borrowed=True)
+    await jobs.place("short", passed=[("bob", 0)])
+    assert [tenant.passed for tenant in jobs.mirror.tenants] == [[("bob", 0)]]
     with pytest.raises(PermissionDenied, match="passed a waiting run"):
         await jobs.to_run(
             "short", steering.change, request=ChangeRunRequest(max_duration={"off": True}), is_admin=False
@@ -170,7 +172,7 @@ async def test_a_sweep_makes_members_as_max_parallel_and_a_hold_allow_and_reruns
     with pytest.raises(NotFound, match="has not been made"):
         await jobs.get("grid.2")
     await jobs.place("grid.0")
-    await jobs.to_run("grid", steering.hold)
+    await jobs.to_run("grid", steering.hold, is_admin=False)
     await jobs.end("grid.0")
     assert ((await jobs.get("grid")).status, jobs.mirror.queue.lines()) == (RunStatus.pending, {})
     await jobs.to_run("grid", steering.release, is_admin=False)
@@ -179,13 +181,17 @@ async def test_a_sweep_makes_members_as_max_parallel_and_a_hold_allow_and_reruns
     assert (await jobs.get("grid")).status_message == "1 of 4 members done, 1 failed, 2 stopped"
 
     def rerun(tx, run):
-        sweeps.rerun(tx, VAULT, Caller(Kind.USER, "ada", "ada"), run, 1)
+        sweeps.rerun(tx, VAULT, run, 1)
 
-    await jobs.to_run("grid", rerun)
+    first = await jobs.get("grid")
+    await jobs.to_run("grid", rerun, actor="root")
+    assert (await jobs.get("grid.1")).user == "ada"
     await jobs.to_run("grid.1", lambda tx, run: VAULT.unseal(run.sealed_secrets).index(b"secret"))
     for index in (1, 2, 3):
         await jobs.finish(f"grid.{index}")
     assert [(await jobs.get(name)).status for name in ("grid", "grid.0")] == [RunStatus.done] * 2
+    with pytest.raises(FailedPrecondition, match="rerun already"):
+        await jobs.to_run(first.id, rerun)
     with pytest.raises(FailedPrecondition, match="with its sweep"):
         await jobs.to_run("grid.1", submission.delete)
     member = await jobs.get("grid.1")
@@ -200,3 +206,30 @@ async def test_a_sweep_that_nothing_can_fit_fails_without_making_every_member(jo
     run = await jobs.get("vast")
     assert run.status == RunStatus.failed
     assert run.status_message == "0 of 100,000 members done, 1 failed, 99,999 stopped. No capacity"
+
+
+async def test_a_sweep_goes_on_when_its_first_member_finds_no_capacity_after_another_has(jobs):
+    await jobs.submit("grid", sweep={"array": 5, "max_parallel": 2})
+    await jobs.place("grid.1")
+    await jobs.to_gang("grid.0", progress.give_up, "No capacity")
+    assert (await jobs.get("grid.2")).status == RunStatus.submitted
+
+
+async def test_releasing_a_sweep_releases_its_held_members_but_for_an_admins(jobs):
+    await jobs.submit("grid", sweep={"array": 2})
+    await jobs.to_run("grid.0", steering.hold, is_admin=False)
+    await jobs.to_run("grid.1", steering.hold, actor="root", is_admin=True)
+    assert (await jobs.queue()).entries[0].message == "`grid.0`: Held by ada"
+    await jobs.to_run("grid", steering.release, is_admin=False)
+    assert [(await jobs.get(name)).held for name in ("grid.0", "grid.1")] == [False, True]
+    with pytest.raises(PermissionDenied, match=r"`grid\.1` is held by root"):
+        await jobs.to_run("grid", steering.release, is_admin=False)
+
+
+async def test_a_large_sweep_is_stopped_in_steps(jobs, monkeypatch):
+    monkeypatch.setattr(sweeps, "STOPS_AT_ONCE", 4)
+    await jobs.submit("grid", sweep={"array": 10})
+    await jobs.to_run("grid", sweeps.stop, abort=False)
+    assert (await jobs.get("grid")).status == RunStatus.terminating
+    await jobs.db.write(jobs.conductor.attend)
+    assert (await jobs.get("grid")).status_message == "0 of 10 members done, 10 stopped"

@@ -42,7 +42,7 @@ class Job:
     seats: list = field(default_factory=list)
     starts: list = field(default_factory=list)
     ends: int = 0
-    borrowed: bool = False
+    passed: tuple = ()
     preempted: bool = False
     done: bool = False
 
@@ -68,7 +68,7 @@ class Job:
     def tenants(self):
         since, place = at(self.starts[-1]), (("main", self.user), self.priority, self.sequence)
         ends_by = self.limit and since + timedelta(minutes=self.limit)
-        state = self.preemptible, self.borrowed, self.preempted, self.preempted
+        state = self.preemptible, self.passed, self.preempted, self.preempted
         for attempt_id, seat in zip(self.ids, self.seats, strict=True):
             yield Tenant(attempt_id, self.name, *place, loads.of_seats([seat]), since, ends_by, *state)
 
@@ -81,7 +81,7 @@ class Playground:
     def __init__(self, hosts, jobs=(), allowances=()):
         self.hosts = {each.id: each for each in hosts}
         self.allowances = list(allowances)
-        self.jobs, self.uses, self.now = {}, {}, 0
+        self.jobs, self.uses, self.heirs, self.now = {}, {}, (), 0
         self.add(*jobs)
 
     def add(self, *jobs):
@@ -106,12 +106,14 @@ class Playground:
             queue.add(job.waiter())
         for tenant in (tenant for job in self.running for tenant in job.tenants()):
             tenants.add(tenant)
-        market = placement.Market(at(self.now), tenants=tenants, allowances=self.allowances, uses=self.uses)
+        held = {"tenants": tenants, "allowances": self.allowances, "uses": self.uses, "heirs": self.heirs}
+        market = placement.Market(at(self.now), **held)
         return placement.plan(queue, list(self.hosts.values()), (), market)
 
     def step(self, check=lambda playground, plan: None):
         """Carries out one plan. Returns the names of those that it starts and of those that it preempts."""
         check(self, plan := self.plan())
+        self.heirs = plan.heirs
         started = [self._start(gang, plan) for gang in plan.gangs]
         victims = dict.fromkeys(map(self.job_of, plan.victims))
         for job in victims:
@@ -145,7 +147,7 @@ class Playground:
         for seat_host, allocation in job.seats:
             seat_host.allocations.append(allocation)
         job.starts.append(self.now)
-        job.ends, job.borrowed = self.now + job.takes, job.ids[0] in plan.borrowers
+        job.ends, job.passed = self.now + job.takes, plan.passed.get(job.ids[0], ())
         self._count(job, 1)
         return job
 

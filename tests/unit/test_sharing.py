@@ -6,6 +6,8 @@ from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.states_pb2 import Cause
 from moorage.wire.times import timestamp
+from moorage_jobs import placement
+from moorage_jobs.queue import Queue
 from moorage_jobs.sharing import curbs
 from moorage_jobs.sharing.quotas import Meter
 from moorage_jobs.sharing.shares import Load, Use
@@ -65,6 +67,21 @@ def test_the_victim_with_the_least_work_goes_once_and_keeps_its_place():
     assert (jobs["urgent"].starts, jobs["young"].starts, jobs["later"].starts) == ([31], [30, 41], [90])
 
 
+def test_a_passer_yields_to_the_run_that_it_passed_and_not_to_one_that_was_behind_it():
+    playground = started(Job("first", 4, user="heavy", takes=99)).add(Job("large", 8))
+    playground.add(Job("behind", 4, user="heavy"), Job("passer", 4, user="bob", preemptible=True, takes=99))
+    assert playground.step() == (["passer"], [])
+    del playground.jobs["large"]
+    assert playground.step() == ([], [])
+
+
+def test_the_room_of_a_victim_goes_to_its_heir_although_a_lighter_user_has_come():
+    playground = started(Job("firm", 4, takes=99), Job("soft", 4, user="cy", preemptible=True, takes=99))
+    assert playground.add(Job("heir", 4, priority=1)).step() == ([], ["soft"])
+    playground.add(Job("light", 4, user="bob", priority=1)).pass_to(1)
+    assert playground.step() == (["heir"], [])
+
+
 def test_a_gang_yields_whole_and_one_gang_serves_another():
     hosts = [host(name) for name in "abc"]
     playground = started(Job("pair", nodes=2, preemptible=True), Job("single", 8, preemptible=True), hosts=hosts)
@@ -81,6 +98,17 @@ def test_a_user_over_a_quota_or_budget_holds_up_nobody_else():
     limits = [Allowance(project="main", user="ada", gpus=2), Allowance(project="main", user="bob", spent="Spent")]
     jobs = [Job("a1", 2), Job("a2", 2), Job("never", 4), Job("b", user="bob"), Job("c", 6, user="cy")]
     assert Playground([host(price=8)], jobs, limits).step()[0] == ["a1", "c"]
+
+
+def test_a_user_whose_budget_is_spent_keeps_nothing_of_the_projects_quota():
+    limits = [Allowance(project="main", gpus=4), Allowance(project="main", user="ada", spent="Spent")]
+    stuck, queue = Job("stuck", 4).waiter(), Queue()
+    shape = Shape.FromString(stuck.shape)
+    shape.may_rent = True
+    queue.add(stuck._replace(shape=shape.SerializeToString()))
+    queue.add(Job("other", 4, user="bob", sequence=1).waiter())
+    plan = placement.plan(queue, [host(price=8)], (), placement.Market(EPOCH, renting={"main"}, allowances=limits))
+    assert [claim.allocation.attempt_id for claim in plan.claims] == ["other:0"]
 
 
 def test_a_spent_budget_leaves_free_hosts_open():

@@ -76,7 +76,7 @@ def check_victims(playground, plan):
         victim = playground.job_of(attempt_id)
         assert set(victim.ids) <= set(plan.victims), "a gang is preempted in part"
         assert victim.preemptible
-        passed_it = victim.borrowed and (victim.priority, victim.sequence > heir.sequence) == (heir.priority, True)
+        passed_it = (heir.scope[1], victim.priority) in victim.passed and victim.sequence > heir.sequence
         assert victim.priority < heir.priority or passed_it
 
 
@@ -97,7 +97,21 @@ def check_order(playground, plan):
         assert fleet not in fleets_for(playground, other, playground.running), f"{job.name} passes {other.name}"
 
 
+def check_heirs(playground, plan):
+    """A run that others were preempted for loses their room only to one that outranks it, or to another heir."""
+    heirs = set(map(playground.job_of, playground.heirs))
+    for heir in (each for each in heirs if each in playground.waiting and each.ids[0] not in plan.heirs):
+        rivals = (each for each in playground.waiting if each is not heir)
+        assert any(
+            each.priority > heir.priority
+            or each in heirs
+            or ((each.user, each.priority) == (heir.user, heir.priority) and each.sequence < heir.sequence)
+            for each in rivals
+        ), f"runs were preempted in vain for {heir.name}"
+
+
 def check(playground, plan):
+    check_heirs(playground, plan)
     check_state(playground)
     check_victims(playground, plan)
     check_order(playground, plan)
@@ -110,7 +124,7 @@ def test_random_workloads_keep_every_rule_and_all_that_fits_gets_done(batch):
         playground = random_playground(seed).play(check)
         for job in playground.jobs.values():
             assert job.done == bool(fleets_for(playground, job)), f"seed {seed}: {job}"
-            preemptions, passers = preemptions + len(job.starts[1:]), passers + job.borrowed
+            preemptions, passers = preemptions + len(job.starts[1:]), passers + bool(job.passed)
     assert preemptions > 20
     assert passers > 20
 

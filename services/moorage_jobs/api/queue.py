@@ -55,7 +55,8 @@ class QueueApi:
 
         def write(tx: Transaction) -> pb.ApplyPipelineResponse:
             def submit() -> str:
-                return " ".join(self._conductor.submit(tx, caller, request.project, spec).id for spec in ordered)
+                submit_one = partial(self._conductor.submit, tx, caller, request.project)
+                return " ".join(submit_one(spec, place).id for place, spec in enumerate(ordered))
 
             ids = once(tx, self._vault, caller.id, request, submit).split()
             runs = [store.find_run(tx.session, request.project, run_id) for run_id in ids]
@@ -68,13 +69,14 @@ class QueueApi:
         return await self._steer(request, caller, partial(steering.change, request=request, is_admin=caller.admin))
 
     async def hold_run(self, request: pb.HoldRunRequest, caller: Caller) -> RunMessage:
-        return await self._steer(request, caller, steering.hold)
+        return await self._steer(request, caller, partial(steering.hold, is_admin=caller.admin))
 
     async def release_run(self, request: pb.ReleaseRunRequest, caller: Caller) -> RunMessage:
         return await self._steer(request, caller, partial(steering.release, is_admin=caller.admin))
 
     async def requeue_run(self, request: pb.RequeueRunRequest, caller: Caller) -> RunMessage:
-        return await self._steer(request, caller, partial(steering.requeue, and_hold=request.hold))
+        act = partial(steering.requeue, and_hold=request.hold, is_admin=caller.admin)
+        return await self._steer(request, caller, act)
 
     async def list_members(self, request: pb.ListMembersRequest, caller: Caller) -> ListRunsResponse:
         if not set(request.statuses) <= set(RunStatus.Enum.values()):
@@ -93,7 +95,7 @@ class QueueApi:
 
     async def rerun_sweep(self, request: pb.RerunSweepRequest, caller: Caller) -> RunMessage:
         def rerun(tx: Transaction, run: Run) -> Run:
-            fresh = sweeps.rerun(tx, self._vault, caller, _sweep(run), self._policy.log_quota)
+            fresh = sweeps.rerun(tx, self._vault, _sweep(run), self._policy.log_quota)
             sweeps.advance(tx, self._vault, fresh)
             return fresh
 

@@ -23,9 +23,11 @@ class Conductor:
         self._chassis = chassis
         self._policy = policy
 
-    def submit(self, tx: Transaction, caller: Caller, project: str, spec: RunSpec) -> Run:
+    def submit(self, tx: Transaction, caller: Caller, project: str, spec: RunSpec, place: int = 0) -> Run:
+        """`place` is its index in a pipeline."""
         upstreams = dependencies.resolve(tx, project, [each.run for each in spec.depends_on])
         run, log_quota = submission.found(tx, self._chassis.vault, caller, project, spec), self._policy.log_quota
+        run.sequence += place
         if spec.HasField("sweep"):
             sweeps.found(tx, run, caller, log_quota)
         else:
@@ -49,6 +51,10 @@ class Conductor:
 
         with self._chassis.db.wakeups.subscribe(topics.CONDUCT) as alarm:
             await self._chassis.reconcile("conduct", run_pass, alarm)
+
+    async def work_off(self, term: Term, count: int) -> None:
+        for _ in range(0, count, RUNS_AT_ONCE):
+            await term.write(self.attend)
 
     def attend(self, tx: Transaction) -> None:
         runs = tx.session.scalars(select(Run).join(Due).order_by(Due.revision).limit(RUNS_AT_ONCE)).all()

@@ -22,6 +22,9 @@ from moorage_jobs.tables import Attempt, Run, Sweep
 # Enough that a freed block never waits for a member to be made, and few enough for one short transaction.
 MEMBERS_AHEAD = 100
 MEMBERS_AT_ONCE = 25
+STOPS_AT_ONCE = 2 * MEMBERS_AHEAD
+
+_ABORTED = RunReason.aborted_by_user
 
 
 class Standing(NamedTuple):
@@ -29,26 +32,25 @@ class Standing(NamedTuple):
     warning: str
 
 
-def found(tx: Transaction, run: Run, caller: Caller, log_quota: int) -> Sweep:
-    run.is_sweep = True
+def found(tx: Transaction, run: Run, caller: Caller, log_quota: int) -> None:
     shape = specs.shape_of(member_spec(run.spec, 0), run.project, caller.name, admin=caller.admin)
-    stored, total = shape.SerializeToString(deterministic=True), member_count(run.spec.sweep)
-    tx.session.flush()
-    tx.session.add(sweep := Sweep(run_id=run.id, shape=stored, log_quota=log_quota, total=total))
-    notices.make_due(tx, run.id)
-    return sweep
+    _add(tx, run, shape.SerializeToString(deterministic=True), log_quota)
 
 
-def rerun(tx: Transaction, vault: Vault, caller: Caller, earlier: Run, log_quota: int) -> Run:
+def rerun(tx: Transaction, vault: Vault, earlier: Run, log_quota: int) -> Run:
+    """It stays its owner's, with the rights that it had, whoever asks."""
     if earlier.active or earlier.status == RunStatus.done:
         state = "has not ended" if earlier.active else "has no member that did not succeed"
         raise FailedPrecondition(f"The sweep `{earlier.name}` {state}.")
+    if tx.session.scalar(select(Sweep.run_id).where(Sweep.earlier_id == earlier.id)):
+        raise FailedPrecondition(f"That sweep has been rerun already. Rerun the latest `{earlier.name}`.")
     done = select(Run.replica_num).where(Run.parent_id == earlier.id, Run.status == RunStatus.done)
-    indexes = set(tx.session.get_one(Sweep, earlier.id).members).difference(tx.session.scalars(done))
+    before = tx.session.get_one(Sweep, earlier.id)
+    indexes = set(before.members).difference(tx.session.scalars(done))
     spec = specs.whole_spec(earlier.spec, earlier.sealed_secrets, vault)
     spec.ClearField("depends_on")
-    run = submission.found(tx, vault, caller, earlier.project, spec)
-    sweep = found(tx, run, caller, log_quota)
+    run = submission.found(tx, vault, _owner_of(earlier), earlier.project, spec)
+    sweep, earlier.sealed_secrets = _add(tx, run, before.shape, log_quota), None
     sweep.earlier_id, sweep.indexes, sweep.total = earlier.id, array("I", sorted(indexes)).tobytes(), len(indexes)
     return run
 
@@ -56,9 +58,11 @@ def rerun(tx: Transaction, vault: Vault, caller: Caller, earlier: Run, log_quota
 def advance(tx: Transaction, vault: Vault, run: Run) -> None:
     """Makes the members whose turn nears, and ends the sweep after its last."""
     sweep = tx.session.get_one(Sweep, run.id)
-    if sweep.failed and not (sweep.done or sweep.problem) and sweep.made < sweep.total:
+    if run.reason:
+        _stop_some(tx, run)
+    elif sweep.failed and not (sweep.done or sweep.problem) and sweep.made < sweep.total:
         sweep.problem = _hopelessness(tx.session, run)
-    live = sweep.made - sweep.done - sweep.failed - sweep.stopped
+    live = sweep.live
     is_closed = bool(run.reason or sweep.problem or sweep.made == sweep.total)
     if is_closed and not live:
         _end(tx, run, sweep)
@@ -90,15 +94,13 @@ def show_status(tx: Transaction, run: Run) -> None:
 
 
 def stop(tx: Transaction, run: Run, *, abort: bool) -> None:
-    if not run.active or run.reason == RunReason.aborted_by_user:
+    if not run.active or run.reason == _ABORTED:
         return
-    run.reason = RunReason.aborted_by_user if abort else RunReason.stopped_by_user
+    run.reason = _ABORTED if abort else RunReason.stopped_by_user
     notices.move_run(tx, run, RunStatus.terminating, f"Stopping its members, as {tx.actor} asked")
-    gangs = live_gangs(tx.session, run)
-    for gang in gangs:
-        progress.request_stop(tx, gang, abort=abort)
-    if not any(gang[0].run.active for gang in gangs):
-        _end(tx, run, tx.session.get_one(Sweep, run.id))
+    _stop_some(tx, run)
+    if not (sweep := tx.session.get_one(Sweep, run.id)).live:
+        _end(tx, run, sweep)
 
 
 def live_gangs(session: Session, run: Run) -> list[list[Attempt]]:
@@ -123,6 +125,28 @@ def headline(counts: SweepProgress) -> str:
     return ", ".join(parts + [f"{amount:,} {word}" for word, amount in others.items() if amount])
 
 
+def _add(tx: Transaction, run: Run, shape: bytes, log_quota: int) -> Sweep:
+    run.is_sweep = True
+    tx.session.flush()
+    tx.session.add(sweep := Sweep(run_id=run.id, shape=shape, log_quota=log_quota, total=member_count(run.spec.sweep)))
+    notices.make_due(tx, run.id)
+    return sweep
+
+
+def _owner_of(run: Run) -> Caller:
+    return Caller(Kind.USER, run.user_id, run.user_name)
+
+
+def _stop_some(tx: Transaction, run: Run) -> None:
+    """The latest first, since those are the ones that could still get a host."""
+    query = select(Run).where(Run.parent_id == run.id, Run.active, Run.reason.not_in({run.reason, _ABORTED}))
+    members = tx.session.scalars(query.order_by(Run.replica_num.desc()).limit(STOPS_AT_ONCE)).all()
+    for gang in store.latest_gangs(tx.session, members).values():
+        progress.request_stop(tx, gang, abort=run.reason == _ABORTED)
+    if len(members) == STOPS_AT_ONCE:
+        notices.make_due(tx, run.id)
+
+
 def _progress(sweep: Sweep, running: int, *, is_active: bool) -> SweepProgress:
     rest = sweep.total - sweep.done - sweep.failed - sweep.stopped - running
     waiting, stopped = (rest, sweep.stopped) if is_active else (0, sweep.stopped + rest)
@@ -140,7 +164,7 @@ def _running(session: Session, ids: Collection[str]) -> dict[str | None, tuple[i
 
 
 def _make_members(tx: Transaction, vault: Vault, run: Run, sweep: Sweep, count: int) -> None:
-    owner, spec = Caller(Kind.USER, run.user_id, run.user_name), specs.whole_spec(run.spec, run.sealed_secrets, vault)
+    owner, spec = _owner_of(run), specs.whole_spec(run.spec, run.sealed_secrets, vault)
     for index in sweep.members[sweep.made : sweep.made + count]:
         member = submission.new_run(
             tx, vault, owner, run.project, member_spec(spec, index), parent=run, replica_num=index
@@ -151,7 +175,10 @@ def _make_members(tx: Transaction, vault: Vault, run: Run, sweep: Sweep, count: 
 
 
 def _hopelessness(session: Session, run: Run) -> str:
-    """Its members are alike, so if the first can find no capacity, the rest need not each find that out."""
+    """Its members are alike, so if none has found capacity and the first has given up, the rest need not try."""
+    placed = select(Attempt.id).join(Run).where(Run.parent_id == run.id, Attempt.placed_at.is_not(None))
+    if session.scalar(placed.limit(1)):
+        return ""
     reason = Attempt.reason == AttemptReason.failed_to_start_due_to_no_capacity
     first = select(Run.id).where(Run.parent_id == run.id).order_by(Run.replica_num).limit(1).scalar_subquery()
     return session.scalar(select(Attempt.message).where(Attempt.run_id == first, reason).limit(1)) or ""

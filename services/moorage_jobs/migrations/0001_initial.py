@@ -94,7 +94,7 @@ def upgrade() -> None:
         sa.Column("longest", sa.Double(), nullable=True),
         sa.Column("gpus", sa.BigInteger(), nullable=False),
         sa.Column("price", sa.Double(), nullable=False),
-        sa.Column("borrowed", sa.Boolean(), nullable=False),
+        sa.Column("passed", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("heir_id", sa.String(), nullable=True),
         sa.Column("stop_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("rent_round", sa.BigInteger(), nullable=False),

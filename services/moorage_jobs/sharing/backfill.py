@@ -8,8 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 from moorage_jobs import fit, gangs
 from moorage_jobs.gangs import Group, Option
-from moorage_jobs.queue import Waiter
+from moorage_jobs.queue import Lane, Waiter
+from moorage_jobs.sharing import loads
 from moorage_jobs.sharing.floor import Floor
+from moorage_jobs.sharing.loads import Seat
 from moorage_jobs.sharing.quotas import Holding, Purse
 
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -48,12 +50,17 @@ class Reservations:
         """What is left for it."""
         return purse.counting(each.earmark for each in self._all if each.earmark and not self._admits(each, waiter))
 
-    def is_kept(self, host_id: str) -> bool:
-        return host_id in self._host_ids
-
-    def whole_of(self, purse: Purse) -> Purse:
-        """What is left for one that passes nobody."""
-        return purse.counting(each.earmark for each in self._all if each.earmark)
+    def passed_by(self, seats: Sequence[Seat], purse: Purse) -> frozenset[Lane]:
+        """The lanes of those whose hosts, or whose part of a quota, these seats would take."""
+        host_ids = {host.id for host, _ in seats}
+        lack = purse.counting(each.earmark for each in self._all if each.earmark).lack(loads.of_seats(seats))
+        if not lack and host_ids.isdisjoint(self._host_ids):
+            return frozenset()
+        return frozenset(
+            each.waiter.lane
+            for each in self._all
+            if not host_ids.isdisjoint(each.host_ids) or (lack and each.earmark and _binds(purse, each.earmark))
+        )
 
     def _admits(self, reservation: Reservation, passer: Waiter) -> bool:
         if passer.preemptible and reservation.groups and reservation.waiter.outranks(passer.priority, passer.sequence):
@@ -95,3 +102,7 @@ class Reservations:
             if (spare := spare - blocks) < 0:
                 return ends_by
         return self._floor.now
+
+
+def _binds(purse: Purse, earmark: Holding) -> bool:
+    return any((allowance.project, allowance.user) in earmark.scopes for allowance, _ in purse.accounts)

@@ -61,7 +61,7 @@ class Floor:
         return fit.choose(group.shape, need, host, fit.free_blocks(host, kept))
 
     def occupants(self, host: Instance) -> Sequence[Occupant]:
-        """Without those that are leaving, and with those that this plan has let in. The same object until that changes."""
+        """Without those that are leaving, and with those that this plan has let in. One object until that changes."""
         if host.id not in self._occupants:
             known = ((each, self.tenants.get(each.attempt_id)) for each in host.allocations)
             staying = [(each, tenant) for each, tenant in known if tenant and tenant.id not in self.leaving]

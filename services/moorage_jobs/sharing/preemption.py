@@ -8,7 +8,7 @@ from moorage.api.instances.v1.fleets_pb2 import Allocation
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import gangs
 from moorage_jobs.gangs import Cast, Group, Option
-from moorage_jobs.queue import Waiter
+from moorage_jobs.queue import Lane, Waiter
 from moorage_jobs.sharing import loads
 from moorage_jobs.sharing.floor import Floor, Occupant
 from moorage_jobs.sharing.loads import Seat
@@ -36,7 +36,7 @@ class _Finding(NamedTuple):
     shape: Shape
     """Kept, so that no other gets its identity."""
     occupants: Sequence[Occupant]
-    sequence: int | None
+    place: tuple[Lane, int] | None
     """Set if it holds for that place in the queue alone."""
     victims: list[Tenant]
     rank: tuple[Cost, str, int] | None
@@ -67,14 +67,14 @@ class Search:
     def _finding(self, group: Group, option: Option) -> _Finding:
         host, waiter = option[0], self._waiter
         occupants, key = self._floor.occupants(host), (id(group.shape), waiter.priority, host.id)
-        known = self._findings.get(key)
-        if not (known and known.occupants is occupants and known.sequence in (None, waiter.sequence)):
+        known, place = self._findings.get(key), (waiter.lane, waiter.sequence)
+        if not (known and known.occupants is occupants and known.place in (None, place)):
             victims, rank = self._fewest(group, option), None
             if victims is not None:  # the nodes of one victim stand together, and the fullest host spares the others
                 free = host.blocks - sum(each.blocks for each in occupants)
                 rank = self._cost(victims, several=True), victims[0].run_id if victims else "", free
-            sequence = waiter.sequence if any(each.tenant.borrowed for each in occupants) else None
-            known = self._findings[key] = _Finding(group.shape, occupants, sequence, victims or [], rank)
+            only_for = place if any(each.tenant.passed for each in occupants) else None
+            known = self._findings[key] = _Finding(group.shape, occupants, only_for, victims or [], rank)
         return known
 
     def _may_go(self, tenant: Tenant) -> bool:
