@@ -100,7 +100,7 @@ def _conclude(
     if run.reason or not run.spec.HasField("schedule"):
         notices.end_run(tx, run, status, reason, message, max(attempt.finished_at or tx.now for attempt in gang))
         return
-    run.failing_since, run.failures, run.spent = None, 0, 0
+    run.failing_since, run.failures, run.spent, run.last_outcome = None, 0, 0, status
     run.next_start_at = next_time(run.spec.schedule.cron, tx.now)
     ending = f"Attempt {gang[0].number} has ended as `{RunStatus.Enum.Name(status)}`: {message}"
     _again(tx, gang, run.next_start_at, f"{ending}. {submission.why_pending(run)}", Occasion.run_end)

@@ -64,6 +64,7 @@ class Run(Resource, Base):
     held_by: Mapped[str] = mapped_column(default="")
     awaits: Mapped[str] = mapped_column(default="")  # the runs that have yet to end, in plain words
     next_start_at: Mapped[datetime | None]  # by its schedule
+    last_outcome: Mapped[RunStatus.Enum.ValueType | None] = mapped_column(ProtoEnum(RunStatus.Enum))  # of its times
     spent: Mapped[float] = mapped_column(default=0)  # by the attempts that have ended, towards its `max_cost`
     warning: Mapped[str] = mapped_column(default="")
 

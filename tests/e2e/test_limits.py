@@ -16,7 +16,7 @@ def test_a_limit_is_changed_part_by_part_and_a_bad_one_is_refused(moorage):
     try:
         shown = moorage.cli("limit", "set", "--user=admin", "--gpus=off", "--budget=$500", "--stop-after=10m").out
     finally:
-        limits.delete("admin")
+        moorage.cli("limit", "set", "--user=admin", "--price=off", "--budget=off")
 
     assert " ".join(shown.splitlines()[1].split()) == "admin 0 $0 of $2.00 $0 of $500.00 stop after 10m"
     for terms in ({}, {"gpus": -1}, {"price": float("nan")}, {"budget": float("inf")}):

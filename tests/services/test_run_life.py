@@ -85,7 +85,7 @@ async def test_a_schedule_skips_the_times_that_it_overlaps_and_outlives_a_failur
     clock.now += 2.5 * HOUR
     await jobs.end("hourly", FAILED)
     run = await jobs.get("hourly")
-    assert (run.status, run.jobs[0].attempt.number) == (RunStatus.pending, 2)
+    assert (run.status, run.jobs[0].attempt.number, run.last_outcome) == (RunStatus.pending, 2, RunStatus.failed)
     assert list(jobs.mirror.resting.values()) == [start + 8 * HOUR]
     await jobs.to_gang("hourly", progress.request_stop, abort=False)
     assert (await jobs.get("hourly")).status == RunStatus.terminated
@@ -196,8 +196,9 @@ async def test_a_sweep_makes_members_as_max_parallel_and_a_hold_allow_and_reruns
         await jobs.to_run("grid.1", submission.delete)
     member = await jobs.get("grid.1")
     await jobs.to_run("grid", submission.delete)
-    with pytest.raises(NotFound):
-        await jobs.get(member.id)
+    for each in (member, first):
+        with pytest.raises(NotFound):
+            await jobs.get(each.id)
 
 
 async def test_a_sweep_that_nothing_can_fit_fails_without_making_every_member(jobs):

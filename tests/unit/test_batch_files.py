@@ -91,6 +91,9 @@ def test_a_graph_is_ordered_by_what_it_needs_and_then_as_written():
         (TASK + "max_parallel: 2", "3: `max_parallel` needs `matrix` or `array`"),
         (TASK + "array: 2\nschedule: {cron: 0 9 * * *}", "3: `array` cannot be set together with `schedule`"),
         (TASK + "schedule: {cron: 0 9 30 2 *}", "3: `schedule.cron"),
+        (TASK + "array: 0-9", "3: `array` is how many members there are, and not a range"),
+        (TASK + "schedule: 0 9 * * *", '3: `schedule` needs the key `cron` below it, as in `schedule: {cron: "0 9'),
+        (graph(aa="[]") + "---\n" + graph(aa="[]"), "8: `name` is `aa`, as is an earlier run's"),
         (TASK + "max_cost: 0", "3: `max_cost` must be greater than 0"),
         (TASK + "depends_on: aa, bb", "3: `depends_on` has `aa, bb`, which is not a run's name"),
         (TASK + "depends_on:\n- run: aa\n  on: fail", "5: `depends_on[0].on` cannot be `fail`. Did you mean `failure`"),
@@ -106,6 +109,25 @@ def test_a_mistake_is_one_error_with_its_line(text, message):
         specs(text)
     (line,) = str(caught.value).splitlines()
     assert line.startswith(f"f.yml:{message}")
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("schedule:\n  cron: */5 * * * *", "Quote text that starts with"),
+        ("schedule:\n  cron: @daily", "Quote text that starts with"),
+        ("env: [A=${{ matrix.a }}]", "quote text that has `${{ }}`"),
+    ],
+)
+def test_text_that_yaml_takes_for_structure_is_told_to_be_quoted(line, advice):
+    with pytest.raises(InvalidArgument) as caught:
+        specs(TASK + line)
+    assert advice in str(caught.value)
+
+
+def test_a_cron_name_and_a_dollar_sign_are_understood():
+    (spec,) = specs(TASK + "schedule: {cron: '@daily'}\nmax_cost: $2.50")
+    assert (spec.schedule.cron, spec.max_cost) == (["0 0 * * *"], 2.5)
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*/.moorage.yml")), ids=lambda file: file.parent.name)

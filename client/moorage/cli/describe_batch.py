@@ -27,7 +27,8 @@ def terms(spec: RunSpec) -> dict[str, str]:
 
 
 def values(member: Run) -> str:
-    return " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(member.member.values.items()))
+    pairs = (f"{name}={shlex.quote(value)}" for name, value in sorted(member.member.values.items()))
+    return " ".join(pairs).replace("\n", "\\n")
 
 
 def ended(progress: SweepProgress) -> int:
@@ -35,7 +36,8 @@ def ended(progress: SweepProgress) -> int:
 
 
 def bar(progress: SweepProgress, width: int) -> str:
-    filled = width * ended(progress) // max(1, progress.total)
+    """Members that were stopped leave it short."""
+    filled = width * (progress.done + progress.failed) // max(1, progress.total)
     return f"[{'#' * filled:.<{width}}]"
 
 
@@ -52,7 +54,8 @@ def pause(run: Run) -> str:
     if run.held:
         return "held"
     if run.status == RunStatus.pending and run.HasField("next_start_time"):
-        return f"in {format_duration(as_datetime(run.next_start_time) - datetime.now(UTC))}"
+        wait = format_duration(as_datetime(run.next_start_time) - datetime.now(UTC))
+        return f"in {wait}" + ", last failed" * (run.last_outcome == RunStatus.failed)
     return ""
 
 

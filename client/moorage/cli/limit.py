@@ -10,6 +10,7 @@ import click
 from moorage.api.ledger.v1.limits_pb2 import Limit, ListLimitsResponse
 from moorage.cli import options
 from moorage.cli.output import Cell, Styled, print_json, print_table, say
+from moorage.sdk.client import Client
 from moorage.units import format_duration, spent
 from moorage.wire.times import as_datetime
 
@@ -80,18 +81,19 @@ def list_limits(as_json: bool, project: str | None) -> None:
 @options.as_json
 @options.project
 def set_limit(user: str, as_json: bool, project: str | None, **given: Any) -> None:
-    """Set parts of a limit, and keep the rest. `off` lifts a part."""
+    """Set parts of a limit, and keep the rest. `off` lifts a part, and the limit goes with its last."""
     if all(value is None for value in given.values()):
         raise click.UsageError("Give --gpus, --price, --budget or --stop-after.")
-    limits, terms = options.connect(project).limits, dict[str, Any]()
-    for earlier in (each.spec for each in limits if each.spec.user == user):
+    client, terms = options.connect(project), dict[str, Any]()
+    if earlier := next((each.spec for each in client.limits if each.spec.user == user), None):
         terms = {field.name: value for field, value in earlier.ListFields() if field.name in given}
         if terms.pop("stop_after", None) is not None and given["budget"] != OFF:
             terms["stop_after"] = earlier.stop_after.ToTimedelta()
     terms.update((key, value) for key, value in given.items() if value is not None)
     if not (terms := {key: value for key, value in terms.items() if value != OFF}):
-        raise click.UsageError("That would limit nothing. `moorage limit delete` removes a limit.")
-    changed = limits.set(user, **terms)
+        _remove(client, user)
+        return
+    changed = client.limits.set(user, **terms)
     if as_json:
         print_json(changed)
     else:
@@ -105,11 +107,18 @@ def set_limit(user: str, as_json: bool, project: str | None, **given: Any) -> No
 def delete(user: str, yes: bool, project: str | None) -> None:
     """Remove a limit."""
     client = options.connect(project)
-    whose = f"the user `{user}`" if user else f"the project `{client.project}`"
     if not yes:
-        options.confirm(f"Remove the limit of {whose}?")
+        options.confirm(f"Remove the limit of {_whose(client, user)}?")
+    _remove(client, user)
+
+
+def _remove(client: Client, user: str) -> None:
     client.limits.delete(user)
-    say(f"Removed the limit of {whose}.")
+    say(f"Removed the limit of {_whose(client, user)}.")
+
+
+def _whose(client: Client, user: str) -> str:
+    return f"the user `{user}`" if user else f"the project `{client.project}`"
 
 
 def _show(limits: Sequence[Limit]) -> None:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import pkgutil
+import re
 import sys
 from typing import Any
 
@@ -74,7 +75,7 @@ class _Commands(click.Group):
         except MoorageError as error:
             from moorage.cli.output import say
 
-            say(str(error), "red")
+            say(re.sub(r"(?m)^spec\.", "", str(error)), "red")  # a request's field, which no file or flag has
             ctx.exit(1)
         except BrokenPipeError:
             raise  # click ends the command quietly

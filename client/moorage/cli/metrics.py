@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from moorage.api.jobs.v1.runs_pb2 import Run
+from moorage.api.jobs.v1.runs_pb2 import Job, Run
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, ReplicaPhase
 from moorage.api.metrics.v1.metrics_pb2 import JobMetrics
 from moorage.cli import describe, options
@@ -95,7 +95,11 @@ def _jobs_of(client: Client, run: Run, rank: int | None) -> list[_Job]:
     replica_ids, own = {replica.number: replica.id for replica in replicas}, list(run.jobs)
     if replicas and all(replica.phase == ReplicaPhase.ended for replica in replicas):
         own = [each for replica in replicas for each in client.get(replica.id).jobs]
-    jobs = [_Job(each.name, replica_ids.get(each.replica_num, run.id), each.job_num) for each in own]
+
+    def name_of(job: Job) -> str:
+        return run.name + f", job {job.job_num}" * (len(own) > 1) if run.HasField("member") else job.name
+
+    jobs = [_Job(name_of(each), replica_ids.get(each.replica_num, run.id), each.job_num) for each in own]
     if rank is not None and jobs and not (jobs := [each for each in jobs if each.rank == rank]):
         raise NotFound(f"The run `{run.name}` has no job {rank}. They are counted from 0.")
     return jobs

@@ -35,7 +35,9 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
     )
     if plan.candidates:
         print_table(rows, ("HOST", "RUNTIME", "SHARE", "STATE"), err=True)
-    if plan.refusal and (count > 1 or not plan.candidates or not plan.refusal.startswith("No capacity")):
+    if plan.refusal and (spec.depends_on or spec.HasField("schedule")):
+        say(f"{plan.refusal}. Unless that changes before its turn, it will not start.", "yellow")
+    elif plan.refusal and (count > 1 or not plan.candidates or not plan.refusal.startswith("No capacity")):
         say(f"{plan.refusal}.", "yellow")
     say("")
     if plan.offers.sources:

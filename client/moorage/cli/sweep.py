@@ -38,7 +38,7 @@ class SweepAttachment(Attachment):
 @options.as_json
 @options.project
 def members(name: str, statuses: tuple[str, ...], as_json: bool, project: str | None) -> None:
-    """List a sweep's members and their values. SWEEP.INDEX names one wherever a run is named."""
+    """List a sweep's members and their values. SWEEP.INDEX names one, as in `moorage logs tune.3`."""
     client = options.connect(project)
     sweep = client.get(name)
     runs = list(client.queue.members(sweep.id, statuses=map(RunStatus.Enum.Value, statuses)))

@@ -19,6 +19,12 @@ def _one_run(name: str) -> str:
     return name
 
 
+def _no_range(count: Any) -> Any:
+    if isinstance(count, str) and re.match(r"\d+(-|\.\.)\d", count):
+        raise ValueError("is how many members there are, and not a range. `array: 10` has the indexes 0 to 9")
+    return count
+
+
 class Dependency(Model):
     """A run's name, or a mapping that also says how that run must end."""
 
@@ -42,7 +48,7 @@ Dependencies = Annotated[
     ),
 ]
 Matrix = Annotated[dict[str, Annotated[list[Text], Field(min_length=1)]], Field(min_length=1)]
-MemberCount = Annotated[int, Field(ge=1, le=MAX_MEMBERS)]
+MemberCount = Annotated[int, Field(ge=1, le=MAX_MEMBERS), BeforeValidator(_no_range)]
 
 
 def stray_references(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:

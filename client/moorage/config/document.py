@@ -1,5 +1,6 @@
 """YAML as it was typed. Every scalar but null stays text, so that `22:22` and `3.10` mean what they say."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -187,6 +188,10 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes) -> Problem:
         advice = " It has a merge conflict's marker."
     elif lines[index].startswith("```"):
         advice = " It has a Markdown fence. Delete that line."
+    elif not advice and ("alias" in str(error.context) or re.search(r"[:-] +@", lines[index])):
+        advice = " Quote text that starts with `*` or `@`."
+    elif not advice and "flow" in str(error.context) and "${{" in lines[index]:
+        advice = " Between `[` and `]`, quote text that has `${{ }}`."
     elif not advice and "mapping values" in str(error.problem):
         advice = " Check its indentation, and quote text that has a colon and a space."
     elif not advice and error.context and "block" in error.context:

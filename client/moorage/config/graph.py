@@ -1,4 +1,4 @@
-"""The rules for `depends_on` that span a file's documents."""
+"""The rules for names and `depends_on` that span a file's documents."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -18,7 +18,10 @@ def graph_problems(runs: Sequence[Run]) -> Iterator[tuple[int, KeyPath, str]]:
         return
     endless = {run.name: "has a `schedule`" for run in runs if run.schedule}
     endless |= {run.name: "is a service" for run in runs if isinstance(run, Service)}
+    first_of: dict[str, int] = {}
     for index, run in enumerate(runs):
+        if run.name and first_of.setdefault(run.name, index) != index:
+            yield index, ("name",), f"is {quoted(run.name)}, as is an earlier run's. Give each a name of its own"
         for place, each in enumerate(run.depends_on):
             if why := endless.get(each.run):
                 yield index, ("depends_on", place), f"names {quoted(each.run)}, which {why}, and never ends by itself"

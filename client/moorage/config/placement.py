@@ -17,6 +17,8 @@ from moorage.wire.renting import tag_problem
 SHORTEST_WINDOW = 300
 LONGEST_WINDOW = 86400
 
+_CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+
 
 def _backend(name: str) -> str:
     if backend_named(name) not in BACKENDS:
@@ -33,6 +35,7 @@ def _tags(tags: dict[str, str]) -> dict[str, str]:
 
 
 def _cron(text: str) -> str:
+    text = _CRON_NAMES.get(text, text)
     try:
         if len(text.split()) != 5 or len(text) > MAX_CRON_LINE:
             raise CronSimError("It needs five fields")
@@ -91,6 +94,10 @@ class Schedule(Model):
         ),
     ]
     """One cron line or several, in UTC. Weekday 0 is Sunday."""
+
+    @classmethod
+    def long_form(cls, text: str) -> Any:
+        raise ValueError(f'needs the key `cron` below it, as in `schedule: {{cron: "{text[:MAX_CRON_LINE]}"}}`')
 
 
 class Reference(Model):

@@ -24,6 +24,10 @@ def matching(pattern: re.Pattern[str], rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _without_dollar_sign(amount: Any) -> Any:
+    return amount.removeprefix("$") if isinstance(amount, str) else amount
+
+
 def _signal(name: Any) -> Any:
     return f"SIG{name.upper().removeprefix('SIG')}" if isinstance(name, str) else name
 
@@ -83,7 +87,7 @@ class Run(Placement):
     """It yields to a higher priority, with `stop_signal` and `stop_grace`, and then waits for its turn again."""
     depends_on: Dependencies = []
     """The runs that must end first: one, or a list."""
-    max_cost: Annotated[float, Field(gt=0)] | None = None
+    max_cost: Annotated[float, Field(gt=0), BeforeValidator(_without_dollar_sign)] | None = None
     """Stops it once its attempts together have cost this many dollars."""
     stop_signal: Annotated[str, BeforeValidator(_signal), Field(examples=list(STOP_SIGNALS))] | None = None
     """The signal that asks the job to end. The default is `SIGINT`."""

@@ -43,6 +43,7 @@ def upgrade() -> None:
         sa.Column("held_by", sa.String(), nullable=False),
         sa.Column("awaits", sa.String(), nullable=False),
         sa.Column("next_start_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("last_outcome", sa.String(), nullable=True),
         sa.Column("spent", sa.Double(), nullable=False),
         sa.Column("warning", sa.String(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),

@@ -30,7 +30,8 @@ def body_of(event: Event) -> bytes:
 
 def text_of(event: Event) -> str:
     """One line, in which nothing that a user wrote can mention somebody or disguise a link."""
-    status = f" ({event.status})" * bool(event.status)
+    goes_on = event.occasion == Occasion.run_end and event.status == "pending"  # its message says how that time ended
+    status = f" ({event.status})" * bool(event.status and not goes_on)
     line = " ".join(f"[{event.project}] {event.target.kind} `{event.target.name}`{status}: {event.message}".split())
     line = line if len(line) <= MAX_TEXT else line[: MAX_TEXT - 3] + "..."
     # Chats that copy Slack's format also act on a bare `@here`, and on Markdown's links.

@@ -32,7 +32,7 @@ def problem_with(text: str, allowed: Sequence[Network]) -> str:
     except ValueError:
         is_sound = False
     if not is_sound:
-        return "must be a URL that starts with `https://` or `http://`"
+        return "must be a URL that starts with `https://` or `http://`, with a valid host and port, and no spaces"
     try:
         return refusal_of(url.host or "", allowed)
     except ValueError:
