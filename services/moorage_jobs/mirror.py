@@ -110,7 +110,7 @@ def _tenant(row: Any) -> Tenant:
         since=row.placed_at,
         ends_by=(row.started_at or row.placed_at) + timedelta(seconds=row.longest) if row.longest else None,
         preemptible=row.preemptible,
-        passed=[(user, priority) for user, priority in row.passed or ()],
+        passed=row.passed or (),
         is_leaving=row.status == AttemptStatus.terminating,
         is_preempted=row.reason == AttemptReason.preempted,
         stop_at=row.stop_at,

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from moorage_jobs import fit, gangs, ordering, verdicts, volume_choice
 from moorage_jobs.eligibility import is_open
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.ordering import Setback
-from moorage_jobs.queue import Lane, Queue, Waiter
+from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.sharing import loads, preemption
 from moorage_jobs.sharing.backfill import Reservation, Reservations
 from moorage_jobs.sharing.floor import Floor
@@ -26,6 +26,9 @@ from moorage_jobs.sharing.quotas import Holding, Meter, Purse, scopes_of
 from moorage_jobs.sharing.shares import Load, Scope, Use
 from moorage_jobs.sharing.tenants import Tenant, Tenants
 from moorage_jobs.volume_choice import ELSEWHERE, Shelf
+
+Heirs = dict[str, AbstractSet[str]]
+"""For node 0 of each run that others were preempted for in its own turn, the hosts with that room."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,16 @@ class Market:
     tenants: Tenants = field(default_factory=Tenants)
     allowances: Collection[Allowance] = ()
     uses: Mapping[Scope, Use] = field(default_factory=dict)
-    heirs: Collection[str] = ()
+    heirs: Heirs = field(default_factory=dict)
     """Those of the last plan."""
 
 
 @dataclass
 class Plan:
     gangs: list[Gang] = field(default_factory=list)
-    passed: dict[str, Collection[Lane]] = field(default_factory=dict)
-    """For each attempt that starts ahead of its turn, whom it passes."""
-    heirs: set[str] = field(default_factory=set)
-    """Node 0 of each run that has the room of preempted ones, or is promised it."""
+    passed: dict[str, Collection[str]] = field(default_factory=dict)
+    """For each attempt that starts ahead of its turn, the users whom it passes."""
+    heirs: Heirs = field(default_factory=dict)
     victims: dict[str, Waiter] = field(default_factory=dict)
     """For whom each attempt makes room."""
     hopeless: list[tuple[Waiter, str]] = field(default_factory=list)
@@ -94,19 +96,20 @@ def plan(
     committed = {order.id for order in orders if planner.follow(order, queue)}
     lines = {key: (each for each in line if each.order_id not in committed) for key, line in lines.items()}
 
-    last_heirs = {(each.scope, each.rank): each for each in sorted(filter(None, map(queue.get, market.heirs)))}
+    heirs = dict(market.heirs)
 
     def place_of(waiter: Waiter) -> tuple[int, float, Waiter]:
-        """An heir keeps its turn, and so do those before it in its lane: shares move while its victims stop."""
-        heir = last_heirs.get((waiter.scope, waiter.rank))
-        return waiter.rank, -1 if heir and waiter <= heir else meter.share(waiter.scope), waiter
+        """An heir has the first claim to its victims' room, since shares move while they stop."""
+        return waiter.rank, -1 if waiter.attempt_ids[0] in heirs else meter.share(waiter.scope), waiter
 
     heads = sorted(place_of(head) for line in lines.values() if (head := next(line, None)))
     while heads:
         _, share, waiter = heapq.heappop(heads)
         if share != (place := place_of(waiter))[1]:  # its user has been given GPUs since
             heapq.heappush(heads, place)
-        elif planner.serve(waiter, lines[waiter.line]) and (behind := next(lines[waiter.line], None)):
+        elif (promised := heirs.pop(waiter.attempt_ids[0], None)) and not planner.bequeath(waiter, promised):
+            heapq.heappush(heads, place_of(waiter))
+        elif (promised or planner.serve(waiter, lines[waiter.line])) and (behind := next(lines[waiter.line], None)):
             heapq.heappush(heads, place_of(behind))
     return planner.plan
 
@@ -146,13 +149,22 @@ class _Planner:
             return False
         return True
 
+    def bequeath(self, heir: Waiter, host_ids: AbstractSet[str]) -> bool:
+        """Returns whether the room that it was promised is still to be had. It takes no other out of its turn."""
+        turn = self._turn_of(heir)
+        turn = replace(turn, barred=turn.barred | (self._by_id.keys() - host_ids))
+        if self._market.shelf.is_blind_to(turn.shape):
+            return False
+        if seats := self._seats(turn):
+            self._grant(heir, turn.shape, seats)
+        return bool(seats) or self._make_room(turn, can_order=False)
+
     def serve(self, waiter: Waiter, behind: Iterator[Waiter]) -> bool:
         """Returns whether the next of its line gets a turn."""
-        shape, groups = self._groups_of(waiter)
+        turn = self._turn_of(waiter)
+        shape, groups, purse = turn.shape, turn.groups, turn.purse
         if self._market.shelf.is_blind_to(shape):
             return False
-        purse = self._reservations.leave_of(self._meter.purse(waiter.scope), waiter)
-        turn = _Turn(waiter, shape, groups, purse, self._reservations.barred(waiter))
         if seats := self._seats(turn):
             self._grant(waiter, shape, seats)
             return True
@@ -186,6 +198,10 @@ class _Planner:
     @cached_property
     def _by_id(self) -> dict[str, Instance]:
         return {host.id: host for host in self._hosts}
+
+    def _turn_of(self, waiter: Waiter) -> _Turn:
+        purse = self._reservations.leave_of(self._meter.purse(waiter.scope), waiter)
+        return _Turn(waiter, *self._groups_of(waiter), purse, self._reservations.barred(waiter))
 
     def _groups_of(self, waiter: Waiter) -> tuple[Shape, list[Group]]:
         if waiter.shape in self._known:
@@ -225,8 +241,8 @@ class _Planner:
         claims = [Claim(instance_id=host.id, allocation=allocation) for host, allocation in seats]
         self.plan.gangs.append(Gang(claims=claims, order_id=order_id))
 
-    def _occupy(self, waiter: Waiter, seats: Sequence[Seat]) -> Collection[Lane]:
-        """Returns whom it passes."""
+    def _occupy(self, waiter: Waiter, seats: Sequence[Seat]) -> Collection[str]:
+        """Returns the users whom it passes."""
         now, passed = self._market.now, self._reservations.passed_by(seats, self._meter.purse(waiter.scope))
         for (host, allocation), attempt_id in zip(seats, waiter.attempt_ids, strict=True):
             allocation.attempt_id, load = attempt_id, loads.of_seats([(host, allocation)])
@@ -235,8 +251,6 @@ class _Planner:
             tenant = Tenant(attempt_id, "", *place, load, now, ends_by, waiter.preemptible, passed)
             self._floor.occupy(host, allocation, tenant)
             self._meter.take(waiter.scope, load)
-        if waiter.attempt_ids[0] in self._market.heirs:
-            self.plan.heirs.add(waiter.attempt_ids[0])
         return passed
 
     def _make_room(self, turn: _Turn, *, can_order: bool) -> bool:
@@ -247,13 +261,14 @@ class _Planner:
         if not (promise := search.best(turn.groups, turn.barred)):
             return False
         leaving = (self._floor.leaving.get(each.attempt_id) for host, _ in promise.seats for each in host.allocations)
-        if promise.victims or any(each and each.is_preempted for each in leaving):
-            self.plan.heirs.add(turn.waiter.attempt_ids[0])
-        elif can_order:
+        inherits = promise.victims or any(each and each.is_preempted for each in leaving)
+        if can_order and not inherits:
             return False  # a run that stops of itself may take longer than a new machine
         self.plan.victims.update({victim.id: turn.waiter for victim in promise.victims})
         self._floor.evict(promise.victims)
-        self._occupy(turn.waiter, promise.seats)
+        passed, first = self._occupy(turn.waiter, promise.seats), turn.waiter.attempt_ids[0]
+        if not passed and (inherits or first in self._market.heirs):
+            self.plan.heirs[first] = {host.id for host, _ in promise.seats}
         self._keep_volumes(turn.shape)
         return True
 

@@ -20,7 +20,6 @@ from moorage_chassis.db.database import Transaction
 from moorage_jobs import store, submission, topics, usage
 from moorage_jobs.notices import move_run, watchers_of
 from moorage_jobs.outcomes import ASKED, INTERRUPTED, SENT_BACK, Gang, hosts_of, live, of_node, settle
-from moorage_jobs.queue import Lane
 from moorage_jobs.tables import ATTEMPTS, Attempt
 
 MAX_MESSAGE = 1000
@@ -63,7 +62,7 @@ _HOST_REASONS = {
 class Berth(NamedTuple):
     placement: Placement
     sealed_host_env: bytes | None
-    passed: Collection[Lane] = ()
+    passed: Collection[str] = ()
 
 
 def rejoin_queue(tx: Transaction, gang: Gang) -> None:

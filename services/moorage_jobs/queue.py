@@ -7,8 +7,6 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 Line = tuple[bytes, bool, float | None]
-Lane = tuple[str, int]
-"""A user and a priority. Within a project, a lane's runs start in the order of their submission."""
 
 
 class Waiter(NamedTuple):
@@ -39,8 +37,8 @@ class Waiter(NamedTuple):
         return -self.rank
 
     @property
-    def lane(self) -> Lane:
-        return self.scope[1], self.priority
+    def user(self) -> str:
+        return self.scope[1]
 
     @property
     def line(self) -> Line:

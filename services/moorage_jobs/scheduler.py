@@ -68,7 +68,7 @@ class Scheduler:
         self._instances = InstancesInternalServiceStub(chassis.peer("instances"))
         self._mirror = Mirror(chassis.db)
         self._followed: Mapping[str, Order] = {}
-        self._heirs: set[str] = set()
+        self._heirs: placement.Heirs = {}
 
     async def run(self) -> None:
         with self._chassis.db.wakeups.subscribe(topics.SCHEDULE) as alarm:

@@ -16,7 +16,6 @@ from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReas
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.lifecycle import Lifecycle, Resource
 from moorage_chassis.db.migrate import Schema
-from moorage_jobs.queue import Lane
 
 PARKED = datetime(9000, 1, 1, tzinfo=UTC)
 """The `not_before` of an attempt that waits for a user or for other runs."""
@@ -115,7 +114,7 @@ class Attempt(Resource, Base):
     longest: Mapped[float | None]  # its `max_duration` and `stop_grace`, in seconds
     gpus: Mapped[int] = mapped_column(default=0)  # that it holds
     price: Mapped[float] = mapped_column(default=0)  # of its share of its host
-    passed: Mapped[list[Lane] | None] = mapped_column(JSON(none_as_null=True))  # who may take the room back
+    passed: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))  # users who may take the room back
     heir_id: Mapped[str | None]  # the attempt that it was preempted for
     stop_at: Mapped[datetime | None]  # when its run will have cost its `max_cost`
     # Node 0 has these for its run.

@@ -143,8 +143,8 @@ async def test_only_an_admin_lifts_an_admins_hold_or_extends_a_run_that_passed_a
     with pytest.raises(PermissionDenied, match="held by root"):
         await jobs.to_run("short", steering.release, is_admin=False)
     await jobs.to_run("short", steering.release, is_admin=True)
-    await jobs.place("short", passed=[("bob", 0)])
-    assert [tenant.passed for tenant in jobs.mirror.tenants] == [[("bob", 0)]]
+    await jobs.place("short", passed=["bob"])
+    assert [tenant.passed for tenant in jobs.mirror.tenants] == [["bob"]]
     with pytest.raises(PermissionDenied, match="passed a waiting run"):
         await jobs.to_run(
             "short", steering.change, request=ChangeRunRequest(max_duration={"off": True}), is_admin=False
@@ -181,7 +181,7 @@ async def test_a_sweep_makes_members_as_max_parallel_and_a_hold_allow_and_reruns
     assert (await jobs.get("grid")).status_message == "1 of 4 members done, 1 failed, 2 stopped"
 
     def rerun(tx, run):
-        sweeps.rerun(tx, VAULT, run, 1)
+        sweeps.rerun(tx, VAULT, run, 1, is_admin=True)
 
     first = await jobs.get("grid")
     await jobs.to_run("grid", rerun, actor="root")

@@ -81,7 +81,7 @@ class Playground:
     def __init__(self, hosts, jobs=(), allowances=()):
         self.hosts = {each.id: each for each in hosts}
         self.allowances = list(allowances)
-        self.jobs, self.uses, self.heirs, self.now = {}, {}, (), 0
+        self.jobs, self.uses, self.heirs, self.now = {}, {}, {}, 0
         self.add(*jobs)
 
     def add(self, *jobs):

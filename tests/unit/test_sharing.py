@@ -82,6 +82,20 @@ def test_the_room_of_a_victim_goes_to_its_heir_although_a_lighter_user_has_come(
     assert playground.step() == (["heir"], [])
 
 
+def test_a_passer_that_preempts_stays_a_passer_and_lets_no_other_run_pass():
+    playground = started(Job("firm", 4, takes=20), Job("soft", 4, preemptible=True, takes=99))
+    playground.add(Job("large", 8, user="bob", priority=1), Job("early", 4, priority=1))
+    jobs = playground.add(Job("passer", 4, priority=1, preemptible=True, takes=99)).play().jobs
+    assert (jobs["passer"].starts[0], jobs["large"].starts, jobs["early"].starts) == (1, [21], [31])
+
+
+def test_a_passer_yields_to_each_run_of_a_line_that_it_passed():
+    playground = started(Job("firm", 4, takes=20)).add(Job("high", 8, priority=1), Job("low", 8))
+    assert playground.add(Job("passer", 4, preemptible=True, takes=99)).step() == (["passer"], [])
+    del playground.jobs["high"]
+    assert playground.play().jobs["low"].starts == [21]
+
+
 def test_a_gang_yields_whole_and_one_gang_serves_another():
     hosts = [host(name) for name in "abc"]
     playground = started(Job("pair", nodes=2, preemptible=True), Job("single", 8, preemptible=True), hosts=hosts)

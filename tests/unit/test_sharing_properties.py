@@ -76,7 +76,7 @@ def check_victims(playground, plan):
         victim = playground.job_of(attempt_id)
         assert set(victim.ids) <= set(plan.victims), "a gang is preempted in part"
         assert victim.preemptible
-        passed_it = (heir.scope[1], victim.priority) in victim.passed and victim.sequence > heir.sequence
+        passed_it = heir.user in victim.passed and heir.outranks(victim.priority, victim.sequence)
         assert victim.priority < heir.priority or passed_it
 
 
@@ -98,16 +98,12 @@ def check_order(playground, plan):
 
 
 def check_heirs(playground, plan):
-    """A run that others were preempted for loses their room only to one that outranks it, or to another heir."""
+    """A run that others were preempted for loses their room only to a higher priority, or to another heir."""
     heirs = set(map(playground.job_of, playground.heirs))
-    for heir in (each for each in heirs if each in playground.waiting and each.ids[0] not in plan.heirs):
+    served = {*plan.heirs, *(claim.allocation.attempt_id for claim in plan.claims)}
+    for heir in (each for each in heirs if each.ids[0] not in served):
         rivals = (each for each in playground.waiting if each is not heir)
-        assert any(
-            each.priority > heir.priority
-            or each in heirs
-            or ((each.user, each.priority) == (heir.user, heir.priority) and each.sequence < heir.sequence)
-            for each in rivals
-        ), f"runs were preempted in vain for {heir.name}"
+        assert any(each.priority > heir.priority or each in heirs for each in rivals), f"{heir.name} lost its room"
 
 
 def check(playground, plan):

@@ -92,6 +92,8 @@ def set_limit(user: str, as_json: bool, project: str | None, **given: Any) -> No
     terms.update((key, value) for key, value in given.items() if value is not None)
     if not (terms := {key: value for key, value in terms.items() if value != OFF}):
         _remove(client, user)
+        if as_json:
+            print_json(Limit())
         return
     changed = client.limits.set(user, **terms)
     if as_json:

@@ -95,9 +95,12 @@ class Schedule(Model):
     ]
     """One cron line or several, in UTC. Weekday 0 is Sunday."""
 
+    @model_validator(mode="before")
     @classmethod
-    def long_form(cls, text: str) -> Any:
-        raise ValueError(f'needs the key `cron` below it, as in `schedule: {{cron: "{text[:MAX_CRON_LINE]}"}}`')
+    def _has_its_key(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(f'needs the key `cron` below it, as in `schedule: {{cron: "{value[:MAX_CRON_LINE]}"}}`')
+        return value
 
 
 class Reference(Model):

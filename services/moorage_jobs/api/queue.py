@@ -95,7 +95,7 @@ class QueueApi:
 
     async def rerun_sweep(self, request: pb.RerunSweepRequest, caller: Caller) -> RunMessage:
         def rerun(tx: Transaction, run: Run) -> Run:
-            fresh = sweeps.rerun(tx, self._vault, _sweep(run), self._policy.log_quota)
+            fresh = sweeps.rerun(tx, self._vault, _sweep(run), self._policy.log_quota, is_admin=caller.admin)
             sweeps.advance(tx, self._vault, fresh)
             return fresh
 

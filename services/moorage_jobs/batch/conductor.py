@@ -53,10 +53,13 @@ class Conductor:
             await self._chassis.reconcile("conduct", run_pass, alarm)
 
     async def work_off(self, term: Term, count: int) -> None:
-        for _ in range(0, count, RUNS_AT_ONCE):
-            await term.write(self.attend)
+        """That many, and a round more for the dependents of sweeps that end meanwhile."""
+        for _ in range(0, count + RUNS_AT_ONCE, RUNS_AT_ONCE):
+            if not await term.write(self.attend):
+                return
 
-    def attend(self, tx: Transaction) -> None:
+    def attend(self, tx: Transaction) -> bool:
+        """Returns whether more may be due."""
         runs = tx.session.scalars(select(Run).join(Due).order_by(Due.revision).limit(RUNS_AT_ONCE)).all()
         tx.session.execute(delete(Due).where(Due.run_id.in_(run.id for run in runs)))
         for run in runs:
@@ -64,3 +67,4 @@ class Conductor:
                 dependencies.review(tx, run)
             if run.active and run.is_sweep:
                 sweeps.advance(tx, self._chassis.vault, run)
+        return len(runs) == RUNS_AT_ONCE or not all(run.active for run in runs)

@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.batch_pb2 import SweepProgress
+from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason, RunStatus
 from moorage.errors import FailedPrecondition
 from moorage.units import count_of
@@ -34,11 +35,11 @@ class Standing(NamedTuple):
 
 def found(tx: Transaction, run: Run, caller: Caller, log_quota: int) -> None:
     shape = specs.shape_of(member_spec(run.spec, 0), run.project, caller.name, admin=caller.admin)
-    _add(tx, run, shape.SerializeToString(deterministic=True), log_quota)
+    _add(tx, run, shape, log_quota)
 
 
-def rerun(tx: Transaction, vault: Vault, earlier: Run, log_quota: int) -> Run:
-    """It stays its owner's, with the rights that it had, whoever asks."""
+def rerun(tx: Transaction, vault: Vault, earlier: Run, log_quota: int, *, is_admin: bool) -> Run:
+    """It stays its owner's, and has an admin's rights only if it had them and the caller has."""
     if earlier.active or earlier.status == RunStatus.done:
         state = "has not ended" if earlier.active else "has no member that did not succeed"
         raise FailedPrecondition(f"The sweep `{earlier.name}` {state}.")
@@ -50,7 +51,9 @@ def rerun(tx: Transaction, vault: Vault, earlier: Run, log_quota: int) -> Run:
     spec = specs.whole_spec(earlier.spec, earlier.sealed_secrets, vault)
     spec.ClearField("depends_on")
     run = submission.found(tx, vault, _owner_of(earlier), earlier.project, spec)
-    sweep, earlier.sealed_secrets = _add(tx, run, before.shape, log_quota), None
+    shape = Shape.FromString(before.shape)
+    shape.admin &= is_admin
+    sweep, earlier.sealed_secrets = _add(tx, run, shape, log_quota), None
     sweep.earlier_id, sweep.indexes, sweep.total = earlier.id, array("I", sorted(indexes)).tobytes(), len(indexes)
     return run
 
@@ -125,10 +128,10 @@ def headline(counts: SweepProgress) -> str:
     return ", ".join(parts + [f"{amount:,} {word}" for word, amount in others.items() if amount])
 
 
-def _add(tx: Transaction, run: Run, shape: bytes, log_quota: int) -> Sweep:
-    run.is_sweep = True
+def _add(tx: Transaction, run: Run, shape: Shape, log_quota: int) -> Sweep:
+    run.is_sweep, stored = True, shape.SerializeToString(deterministic=True)
     tx.session.flush()
-    tx.session.add(sweep := Sweep(run_id=run.id, shape=shape, log_quota=log_quota, total=member_count(run.spec.sweep)))
+    tx.session.add(sweep := Sweep(run_id=run.id, shape=stored, log_quota=log_quota, total=member_count(run.spec.sweep)))
     notices.make_due(tx, run.id)
     return sweep
 

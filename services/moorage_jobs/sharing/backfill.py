@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from moorage_jobs import fit, gangs
 from moorage_jobs.gangs import Group, Option
-from moorage_jobs.queue import Lane, Waiter
+from moorage_jobs.queue import Waiter
 from moorage_jobs.sharing import loads
 from moorage_jobs.sharing.floor import Floor
 from moorage_jobs.sharing.loads import Seat
@@ -50,14 +50,14 @@ class Reservations:
         """What is left for it."""
         return purse.counting(each.earmark for each in self._all if each.earmark and not self._admits(each, waiter))
 
-    def passed_by(self, seats: Sequence[Seat], purse: Purse) -> frozenset[Lane]:
-        """The lanes of those whose hosts, or whose part of a quota, these seats would take."""
+    def passed_by(self, seats: Sequence[Seat], purse: Purse) -> frozenset[str]:
+        """The users of those whose hosts, or whose part of a quota, these seats would take."""
         host_ids = {host.id for host, _ in seats}
         lack = purse.counting(each.earmark for each in self._all if each.earmark).lack(loads.of_seats(seats))
         if not lack and host_ids.isdisjoint(self._host_ids):
             return frozenset()
         return frozenset(
-            each.waiter.lane
+            each.waiter.user
             for each in self._all
             if not host_ids.isdisjoint(each.host_ids) or (lack and each.earmark and _binds(purse, each.earmark))
         )

@@ -8,7 +8,7 @@ from moorage.api.instances.v1.fleets_pb2 import Allocation
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import gangs
 from moorage_jobs.gangs import Cast, Group, Option
-from moorage_jobs.queue import Lane, Waiter
+from moorage_jobs.queue import Waiter
 from moorage_jobs.sharing import loads
 from moorage_jobs.sharing.floor import Floor, Occupant
 from moorage_jobs.sharing.loads import Seat
@@ -36,7 +36,7 @@ class _Finding(NamedTuple):
     shape: Shape
     """Kept, so that no other gets its identity."""
     occupants: Sequence[Occupant]
-    place: tuple[Lane, int] | None
+    place: tuple[str, int] | None
     """Set if it holds for that place in the queue alone."""
     victims: list[Tenant]
     rank: tuple[Cost, str, int] | None
@@ -67,7 +67,7 @@ class Search:
     def _finding(self, group: Group, option: Option) -> _Finding:
         host, waiter = option[0], self._waiter
         occupants, key = self._floor.occupants(host), (id(group.shape), waiter.priority, host.id)
-        known, place = self._findings.get(key), (waiter.lane, waiter.sequence)
+        known, place = self._findings.get(key), (waiter.user, waiter.sequence)
         if not (known and known.occupants is occupants and known.place in (None, place)):
             victims, rank = self._fewest(group, option), None
             if victims is not None:  # the nodes of one victim stand together, and the fullest host spares the others

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from moorage_jobs.queue import Lane, Waiter
+from moorage_jobs.queue import Waiter
 from moorage_jobs.sharing.quotas import Holding, scopes_of
 from moorage_jobs.sharing.shares import Load, Scope
 
@@ -20,8 +20,8 @@ class Tenant(NamedTuple):
     since: datetime
     ends_by: datetime | None = None
     preemptible: bool = False
-    passed: Collection[Lane] = ()
-    """Of the runs that it started ahead of."""
+    passed: Collection[str] = ()
+    """The users of the runs that it started ahead of."""
     is_leaving: bool = False
     is_preempted: bool = False
     stop_at: datetime | None = None
@@ -32,7 +32,7 @@ class Tenant(NamedTuple):
         return Holding(scopes_of(*self.scope), self.load)
 
     def yields_to(self, waiter: Waiter) -> bool:
-        if waiter.lane in self.passed:
+        if waiter.user in self.passed:
             return self.preemptible and waiter.outranks(self.priority, self.sequence)
         return self.preemptible and waiter.priority > self.priority
 
