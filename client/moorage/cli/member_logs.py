@@ -16,7 +16,7 @@ from moorage.cli.output import Styled, say, write_raw
 from moorage.cli.printing import LinePrinter, ctrl_c_deferred
 from moorage.cli.progress_bar import ProgressBar
 from moorage.sdk.client import FINAL_STATUSES, Client
-from moorage.threads import in_thread
+from moorage.threads import in_thread, take
 
 MAX_STREAMS = 32
 
@@ -55,7 +55,7 @@ class MemberLogs:
         """Returns the sweep as it was last seen."""
         try:
             while self._threads:
-                news = self._news.get()
+                news = take(self._news)
                 with ctrl_c_deferred():
                     self._show(news)
         finally:

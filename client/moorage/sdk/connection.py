@@ -11,7 +11,7 @@ import grpc
 
 from moorage.errors import Unavailable
 from moorage.sdk.profile import Profile
-from moorage.threads import in_thread
+from moorage.threads import in_thread, take
 from moorage.wire.backoff import Backoff
 from moorage.wire.channels import CHANNEL_OPTIONS, PINNED_OPTIONS, with_token
 from moorage.wire.status import from_rpc_error
@@ -95,7 +95,7 @@ def _read_apart(call: Iterator[T]) -> Iterator[T]:
     in_thread(read)
     asks.put(True)
     try:
-        while (answer := answers.get()) is not None:
+        while (answer := take(answers)) is not None:
             if isinstance(answer, Exception):
                 raise answer
             asks.put(True)
