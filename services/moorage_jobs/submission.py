@@ -134,8 +134,8 @@ def delete(tx: Transaction, run: Run) -> None:
     if run.is_sweep:
         sweep: Sweep | None = tx.session.get_one(Sweep, run.id)
         while sweep:  # with those that it reran, which have no name of their own
-            own = update(Run).where((Run.parent_id == sweep.run_id) | (Run.id == sweep.run_id))
-            tx.session.execute(own.values(deleted=True, spec=RunSpec(), sealed_secrets=None, revision=tx.revision))
+            rows = update(Run).where((Run.parent_id == sweep.run_id) | (Run.id == sweep.run_id))
+            tx.session.execute(rows.values(deleted=True, spec=RunSpec(), sealed_secrets=None, revision=tx.revision))
             sweep = tx.session.get(Sweep, sweep.earlier_id) if sweep.earlier_id else None
     elif run.is_service:
         for replica in tx.session.scalars(select(Replica).where(Replica.service_id == run.id)).all():

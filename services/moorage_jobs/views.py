@@ -174,7 +174,7 @@ def _run_message(run: Run, gangs: Sequence[Sequence[Attempt]], message: str) -> 
         spec=run.spec,
         held=bool(run.held_by),
         next_start_time=timestamp(run.next_start_at),
-        last_outcome=run.last_outcome,
+        last_outcome=run.last_outcome or RunStatus.unspecified,
         warning=run.warning,
         member=_membership(run) if run.is_member else None,
         steps=() if run.is_service or run.is_sweep else gangs[0][0].preparations.steps,
