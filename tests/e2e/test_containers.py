@@ -10,7 +10,6 @@ import pytest
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus, Runtime
 from moorage_agent.leftovers import Leftovers
 from moorage_agent.runtimes.engine import Engine
-from tests.e2e.conftest import DEPLOYMENTS, deployment_flags
 from tests.support.burning import assert_reads_as_it_burns
 from tests.support.docker_engine import PASSWORD, REGISTRY, USERNAME, DockerEngine
 from tests.support.installation import Installation, attempt_of
@@ -29,15 +28,16 @@ def engine():
         yield started
 
 
-@pytest.fixture(scope="session", params=DEPLOYMENTS)
-def _shared(request, engine, tmp_path_factory):
+@pytest.fixture(scope="session")
+def _shared(engine, tmp_path_factory):
+    """On SQLite alone: a container is the agent's work, whatever the server stores it in."""
     settings = {
         "docker_host": engine.host,
         "default_image": "test/default:1",
         "local_blocks": 4,
         "sample_interval": 0.5,
     }
-    installation = Installation(tmp_path_factory.mktemp("docker"), *deployment_flags(request), **settings)
+    installation = Installation(tmp_path_factory.mktemp("docker"), **settings)
     yield installation.up()
     installation.close()
 

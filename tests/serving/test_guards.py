@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
@@ -50,9 +51,9 @@ def test_only_a_users_live_token_passes_and_a_revocation_cuts_no_stream(serve, m
 def test_revocations_hold_past_what_one_pattern_takes(plain):
     plain.up()
     stub = accounts(plain)
-    made = [stub.CreateToken(CreateTokenRequest(name="ci")) for _ in range(501)]
-    for each in made[1:]:
-        stub.RevokeToken(RevokeTokenRequest(id=each.token.id))
+    with ThreadPoolExecutor(16) as threads:  # so that one update of Envoy serves many
+        made = list(threads.map(stub.CreateToken, [CreateTokenRequest(name="ci")] * 501))
+        list(threads.map(stub.RevokeToken, (RevokeTokenRequest(id=each.token.id) for each in made[1:])))
     web = Served(plain).apply().ready()
     assert [web.ask(token=each.value).status for each in made[:2]] == [200, 401]
     stub.RevokeToken(RevokeTokenRequest(id=made[0].token.id))
