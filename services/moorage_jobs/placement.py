@@ -107,10 +107,14 @@ def plan(
         _, share, waiter = heapq.heappop(heads)
         if share != (place := place_of(waiter))[1]:  # its user has been given GPUs since
             heapq.heappush(heads, place)
-        elif (promised := heirs.pop(waiter.attempt_ids[0], None)) and not planner.bequeath(waiter, promised):
-            heapq.heappush(heads, place_of(waiter))
-        elif (promised or planner.serve(waiter, lines[waiter.line])) and (behind := next(lines[waiter.line], None)):
-            heapq.heappush(heads, place_of(behind))
+            continue
+        line, following = lines[waiter.line], None
+        if promised := heirs.pop(waiter.attempt_ids[0], None):  # if that room is gone, it awaits its own turn
+            following = next(line, None) if planner.bequeath(waiter, promised) else waiter
+        elif planner.serve(waiter, line):
+            following = next(line, None)
+        if following:
+            heapq.heappush(heads, place_of(following))
     return planner.plan
 
 

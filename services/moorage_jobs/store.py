@@ -1,6 +1,6 @@
 """Queries on runs and attempts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
@@ -36,15 +36,22 @@ def _member_named(session: Session, project: str, full_name: str) -> Run | None:
     name, _, index = full_name.rpartition(".")
     if not (name and index.isascii() and index.isdecimal() and len(index) < 10):
         return None
-    sweep, number = session.get(Sweep, find_run(session, project, name).id), int(index)
-    while sweep:
+    number = int(index)
+    for sweep in tries_of(session, find_run(session, project, name)):
         if member := session.scalar(select(Run).where(Run.parent_id == sweep.run_id, Run.replica_num == number)):
             return member
         if number in sweep.members:
             message = f"`{full_name}` has not been made. A sweep makes each member as its turn nears."
             raise NotFound(message, reason="MEMBER_NOT_MADE")
-        sweep = session.get(Sweep, sweep.earlier_id) if sweep.earlier_id else None
     return None
+
+
+def tries_of(session: Session, run: Run) -> Iterator[Sweep]:
+    """A sweep, and then those that it reran. Nothing for any other run."""
+    sweep = session.get(Sweep, run.id)
+    while sweep:
+        yield sweep
+        sweep = session.get(Sweep, sweep.earlier_id) if sweep.earlier_id else None
 
 
 def latest_gang(session: Session, run: Run) -> list[Attempt]:

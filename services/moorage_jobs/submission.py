@@ -16,7 +16,7 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, retry, specs, store, topics
 from moorage_jobs.names import random_name
-from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run, Sweep
+from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run
 
 # A volume that was made just before its run must not look missing to the scheduler.
 WATCH_LAG = timedelta(seconds=2)
@@ -132,11 +132,9 @@ def delete(tx: Transaction, run: Run) -> None:
     if run.is_member:
         raise FailedPrecondition(f"`{run.full_name}` is deleted with its sweep, `{run.name}`, and not alone.")
     if run.is_sweep:
-        sweep: Sweep | None = tx.session.get_one(Sweep, run.id)
-        while sweep:  # with those that it reran, which have no name of their own
+        for sweep in store.tries_of(tx.session, run):  # the earlier ones have no name of their own
             rows = update(Run).where((Run.parent_id == sweep.run_id) | (Run.id == sweep.run_id))
             tx.session.execute(rows.values(deleted=True, spec=RunSpec(), sealed_secrets=None, revision=tx.revision))
-            sweep = tx.session.get(Sweep, sweep.earlier_id) if sweep.earlier_id else None
     elif run.is_service:
         for replica in tx.session.scalars(select(Replica).where(Replica.service_id == run.id)).all():
             delete(tx, replica.run)

@@ -132,8 +132,8 @@ class Viewer:
         ids = [
             ordering.attempt_of(each.id) for each in orders if each.status in (OrderStatus.renting, OrderStatus.ready)
         ]
-        own = Attempt.id.in_(ids), Attempt.project == self._project, Attempt.placed_at.is_(None)
-        stored = self._session.scalars(select(Attempt.shape).where(*own, Attempt.closed_at.is_(None))) if ids else ()
+        own = Attempt.id.in_(ids), Attempt.project == self._project
+        stored = self._session.scalars(select(Attempt.shape).where(*own, *store.WAITING)) if ids else ()
         return [
             Holding(scopes_of(each.project, each.user), least_rented(each)) for each in map(Shape.FromString, stored)
         ]
