@@ -56,6 +56,8 @@ class Killer:
                 self.done.add((moment, action))
                 self._lab.kill("server")
                 self._is_dead = True
+            elif moment == "after":  # a call beside this one has had it killed, and this one will not be repeated
+                self.done.add((moment, action))
         raise Fault(HANG_UP)
 
 

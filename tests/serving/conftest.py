@@ -2,6 +2,7 @@ import pytest
 
 from tests.e2e.conftest import own, plain  # noqa: F401 - fixtures
 from tests.support.installation import Installation
+from tests.support.logs import check_no_traceback
 from tests.support.serving import Served
 
 
@@ -10,8 +11,7 @@ def _shared(tmp_path_factory):
     installation = Installation(tmp_path_factory.mktemp("serving"), local_blocks=4)
     yield installation.up()
     installation.close()
-    for file in (installation.home / "logs").iterdir():
-        assert "Traceback" not in (log := file.read_text()), log[-5000:]
+    check_no_traceback(installation.home)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
 from tests.support import prices
 from tests.support.aws.cloud import Cloud
 from tests.support.lab import Lab
+from tests.support.logs import check_no_traceback
 from tests.support.waiting import PATIENCE, until
 
 # Cheapest first. A test that has offers marked uses types of its own, since marks outlast it.
@@ -113,5 +114,4 @@ class RentingLab(Lab):
         assert not self.settle()
         until(lambda: not list(self.client.fleets), "the end of every fleet")
         assert self.ledger() == self.foreign
-        log = "".join(file.read_text() for file in (self.home / "logs").iterdir())
-        assert "Traceback" not in log, log[-5000:]
+        check_no_traceback(self.home)

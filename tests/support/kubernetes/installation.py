@@ -7,6 +7,7 @@ from tests.support.docker_engine import python_contents
 from tests.support.installation import Installation
 from tests.support.kubernetes.cluster import API, IMAGE
 from tests.support.kubernetes.relay import Relay
+from tests.support.logs import check_no_traceback
 from tests.support.waiting import PATIENCE, until
 
 PYTHON_IMAGE = "test.invalid/python:1"
@@ -61,5 +62,4 @@ class PodInstallation(Installation):
             if not each.made_for_run:
                 self.client.fleets.delete(each.id)
         until(lambda: not (self.items("secrets") or list(self.client.volumes) or list(self.client.fleets)), "emptiness")
-        log = "".join(file.read_text() for file in (self.home / "logs").iterdir())
-        assert "Traceback" not in log, log[-5000:]
+        check_no_traceback(self.home)
