@@ -12,6 +12,7 @@ modules:
       ignore_only:
         # States are spelled in JSON as users know them: "done", not "RUN_STATUS_DONE".
         ENUM_VALUE_PREFIX: &states
+          - protos/moorage/api/common/v1/roles.proto
           - protos/moorage/api/common/v1/states.proto
           - protos/moorage/api/instances/v1/states.proto
           - protos/moorage/api/jobs/v1/states.proto

@@ -37,9 +37,10 @@ async def host(chassis: Chassis, service: Service) -> AsyncIterator[None]:
             migrate(chassis.db.dialect, service.schema, chassis.world)
         if service.prepare:
             await service.prepare()
-        access = Access(chassis.wiring.service_key, chassis.world)
-        async with asyncio.TaskGroup() as group, _listen(chassis, service, access):
-            loops = [access.follow(chassis.peer("accounts")), *(start() for start in service.background)]
+        access = Access(chassis.wiring.service_key, chassis.world, chassis.peer("accounts"))
+        dispatcher = Dispatcher(access, chassis.telemetry, chassis.world)
+        async with asyncio.TaskGroup() as group, _listen(chassis, service, dispatcher):
+            loops = [access.follow(dispatcher.review_streams), *(start() for start in service.background)]
             if service.schema:
                 loops.append(chassis.db.dialect.listen(chassis.db.wakeups))
             if service.duties:
@@ -53,11 +54,11 @@ async def host(chassis: Chassis, service: Service) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _listen(chassis: Chassis, service: Service, access: Access) -> AsyncIterator[None]:
+async def _listen(chassis: Chassis, service: Service, dispatcher: Dispatcher) -> AsyncIterator[None]:
     descriptors = [endpoint.descriptor for endpoint in service.endpoints]
 
     async def probe(name: str) -> bool:
-        return access.synced.is_set()
+        return dispatcher.access.synced.is_set()
 
     chassis.telemetry.census = service.census
     endpoints = (
@@ -67,7 +68,6 @@ async def _listen(chassis: Chassis, service: Service, access: Access) -> AsyncIt
         standard.reflect(descriptors, Permission.PERMISSION_SERVICE),
         *service.endpoints,  # last, so that a service's own health or reflection wins
     )
-    dispatcher = Dispatcher(access, chassis.telemetry)
     handlers = {endpoint.descriptor.full_name: dispatcher.bind(endpoint) for endpoint in endpoints}
     server = grpc.aio.server(handlers=list(handlers.values()), options=SERVER_OPTIONS)
     try:

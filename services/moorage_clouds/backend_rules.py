@@ -1,11 +1,15 @@
 """What makes a BackendSpec valid."""
 
-from moorage.api.offers.v1.backends_pb2 import BackendSpec
+import json
+
+from moorage.api.offers.v1.backends_pb2 import BackendSpec, Credentials
 from moorage.errors import Violation
 from moorage.wire.backends import BACKENDS, OWN_HOSTS
 from moorage.wire.renting import tag_problem
 from moorage.wire.spec_rules import MAX_CHOICES
 from moorage_clouds import providers
+
+GOOGLES_TOKENS = "https://oauth2.googleapis.com/token"
 
 
 def violations_of_backend(spec: BackendSpec) -> list[Violation]:
@@ -24,3 +28,14 @@ def violations_of_backend(spec: BackendSpec) -> list[Violation]:
     if problem := tag_problem(spec.tags):
         return [Violation("tags", problem)]
     return providers.installed()[spec.type].violations(spec)
+
+
+def reaches_into_server(credentials: Credentials) -> bool:
+    """A kubeconfig can name programs and files of the server's, and a key any address in its network."""
+    if not credentials.HasField("service_account"):
+        return credentials.WhichOneof("kind") not in (None, "access_key")
+    try:
+        key = json.loads(credentials.service_account.text)
+        return bool(key["token_uri"] != GOOGLES_TOKENS or key.get("universe_domain") not in (None, "googleapis.com"))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False  # it cannot be used at all

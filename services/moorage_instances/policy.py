@@ -35,6 +35,7 @@ class Policy:
     shutdown_after: timedelta
     sample_interval: timedelta
     dcgm_port: int
+    users_change_own_hosts: bool = True
 
     def provisioning_limit(self, offer: Offer) -> timedelta:
         return self.provisioning_timeout or provisioning_deadline(offer.backend, offer.instance_type)

@@ -14,7 +14,7 @@ from moorage.api.jobs.v1.internal_pb2_grpc import JobsInternalServiceStub
 from moorage.api.metrics.v1 import metrics_pb2 as pb
 from moorage.api.metrics.v1.agent_pb2 import PushSamplesRequest
 from moorage.api.metrics.v1.internal_pb2 import WatchIdlenessRequest, WatchIdlenessResponse
-from moorage.errors import InvalidArgument, PermissionDenied, Violation
+from moorage.errors import InvalidArgument, Violation
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.watch import watch_log
 from moorage_chassis.rpc.access import Caller
@@ -62,8 +62,6 @@ class MetricApi:
             record = await self._jobs.GetAttempt(GetAttemptRequest(id=record.attempt.id))
 
     def scrape(self, request: pb.ScrapeRequest, caller: Caller) -> AsyncIterator[HttpBody]:
-        if not caller.admin:
-            raise PermissionDenied("Only a global admin may scrape all projects. Use /metrics/project/NAME.")
         return self._scrape("")
 
     def scrape_project(self, request: pb.ScrapeProjectRequest, caller: Caller) -> AsyncIterator[HttpBody]:

@@ -113,13 +113,13 @@ def members_of(records: Iterable[AccessRecord], projects: Iterable[str]) -> Memb
     keys, admins, revoked = [], [], []
     members: dict[str, list[str]] = {name: [] for name in projects}
     for record in records:
-        if record.HasField("key"):
+        if record.key.for_users:
             keys.append((record.key.id, record.key.public_key))
         elif record.HasField("revoked_token_id"):
             revoked.append(record.revoked_token_id)
-        elif record.HasField("project"):
-            members[record.project.name] = list(record.project.member_ids)
-        elif record.user.admin:
+        elif record.HasField("roster"):
+            members[record.roster.project] = list(record.roster.roles)
+        elif record.user.admin and not record.user.suspended:
             admins.append(record.user.id)
     by_project = ((name, tuple(sorted({*own, *admins}))) for name, own in members.items())
     return Members(tuple(sorted(keys)), tuple(sorted(by_project)), tuple(sorted(revoked)))

@@ -32,9 +32,14 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
 
 
 def _accounts(chassis: Chassis, settings: Settings) -> Service:
-    from moorage_accounts import service
+    from moorage_accounts import policy, service
 
-    return service.build(chassis)
+    rules = policy.Policy(
+        projects=[project.name for project in settings.projects],
+        users_create_projects=settings.default_permissions.allow_non_admins_create_projects,
+        managers_set_secrets=settings.default_permissions.allow_managers_manage_secrets,
+    )
+    return service.build(chassis, rules)
 
 
 def _offers(chassis: Chassis, settings: Settings) -> Service:
@@ -65,6 +70,7 @@ def _instances(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         shutdown_after=timedelta(seconds=settings.shutdown_after),
         sample_interval=timedelta(seconds=settings.sample_interval),
         dcgm_port=settings.dcgm_port,
+        users_change_own_hosts=settings.default_permissions.allow_non_admins_manage_ssh_fleets,
     )
     return service.build(chassis, rules)
 

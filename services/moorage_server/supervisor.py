@@ -18,7 +18,8 @@ from moorage.api.instances.v1.internal_pb2 import EnsureLocalInstanceRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
 from moorage.config.server import Settings
 from moorage.errors import Unavailable
-from moorage.sdk.profile import FIRST_PROJECT, Profile
+from moorage.sdk.profile import Profile
+from moorage.wire.account_rules import FIRST_PROJECT
 from moorage.wire.channels import dial, with_token
 from moorage.wire.times import as_datetime
 from moorage_chassis.envoy.credentials import OWN_ENVOY, credential_for

@@ -10,8 +10,9 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from moorage import Client
-from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest, User
+from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
 from moorage.api.accounts.v1.accounts_pb2_grpc import AccountServiceStub
+from moorage.api.accounts.v1.users_pb2 import User
 from moorage.api.common.v1 import access_pb2
 from moorage.api.instances.v1.agent_pb2 import JoinFleetRequest
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
@@ -26,8 +27,7 @@ PUBLIC = {f"/{service.full_name}/{method.name}": method for service in public_se
 INTERNAL = {f"/{service.full_name}/{method.name}" for service in all_services() for method in service.methods} - set(
     PUBLIC
 )
-JOIN = "/moorage.api.instances.v1.InstanceAgentService/JoinFleet"
-NEEDING_A_TOKEN = {path: method for path, method in PUBLIC.items() if path != JOIN}
+NEEDING_A_TOKEN = {path: method for path, method in PUBLIC.items() if method.name not in ("JoinFleet", "RedeemTicket")}
 REFLECTION = [f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo" for version in ("v1", "v1alpha")]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

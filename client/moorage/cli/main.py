@@ -57,7 +57,13 @@ COMMANDS = {
     "up": "moorage_server.commands:up",
     "down": "moorage_server.commands:down",
     "serve": "moorage_server.commands:serve",
-    "token": "moorage.cli.setup:token",
+    "login": "moorage.cli.login:login",
+    "logout": "moorage.cli.login:logout",
+    "project": "moorage.cli.project:project",
+    "user": "moorage.cli.user:user",
+    "token": "moorage.cli.token:token",
+    "secret": "moorage.cli.secret:secret",
+    "recover": "moorage_server.recovery:recover",
     "completion": "moorage.cli.setup:completion",
 }
 

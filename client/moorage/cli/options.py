@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
@@ -11,14 +12,18 @@ from moorage.api.jobs.v1.runs_pb2 import Run
 from moorage.cli.output import say
 from moorage.errors import MoorageError
 from moorage.sdk.client import Client
+from moorage.sdk.servers import EMBEDDED
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_COMPLETIONS = 200
 MAX_COUNT = (1 << 31) - 1
+MAX_PIPED = 1 << 20
 WATCH_INTERVAL = 1.0
 
-project = click.option("--project", metavar="NAME", help="The project.  [default: $MOORAGE_PROJECT, or main]")
+project = click.option(
+    "--project", metavar="[SERVER/]NAME", help="The project.  [default: $MOORAGE_PROJECT, or the one you chose]"
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the API's reply as JSON.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 job = click.option("--job", type=click.IntRange(0, 999), default=0, metavar="RANK", help="A node other than the first.")
@@ -32,7 +37,12 @@ host = click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Wher
 
 
 def connect(project: str | None) -> Client:
-    return click.get_current_context().with_resource(Client(project=project, notify=say))
+    client = click.get_current_context().with_resource(Client(project=project, notify=say))
+    if client.profile.name != EMBEDDED:
+        from moorage.cli.versions import warn_if_newer
+
+        warn_if_newer(client)
+    return client
 
 
 def listing_group(documented: Callable[[], None]) -> click.Group:
@@ -95,6 +105,17 @@ def confirm(question: str, *, default: bool = False) -> None:
         agreed = False
     if not agreed:
         click.get_current_context().exit(1)
+
+
+def read_hidden(what: str) -> str:
+    """From a prompt or a pipe, so that it stays out of the shell's history and the list of processes."""
+    if sys.stdin.isatty():
+        return str(click.prompt(what, hide_input=True, err=True))
+    try:
+        text = sys.stdin.buffer.read(MAX_PIPED).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.UsageError("What came on stdin is not text in UTF-8.") from None
+    return text.removesuffix("\n").removesuffix("\r")
 
 
 def run_names(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:

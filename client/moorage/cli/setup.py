@@ -1,17 +1,9 @@
-"""`token` and `completion`."""
+"""`completion`."""
 
 import click
 from click.shell_completion import get_completion_class
 
 from moorage.cli.main import cli
-from moorage.cli.output import say
-from moorage.sdk.profile import find_profile
-
-
-@click.command()
-def token() -> None:
-    """Print the current token, for curl and grpcurl."""
-    click.echo(find_profile(None, None, autostart=True, notify=say).token)
 
 
 @click.command()

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from moorage.api.jobs.v1.runs_pb2 import Run
@@ -59,7 +60,7 @@ def _save_profile(profile: Profile, folder: Path) -> None:
     """The embedded server's is linked, since its port and token may change."""
     profile.save(folder)
     with suppress(OSError, ValueError, TypeError):
-        if Profile.read(home()) == profile:
+        if replace(Profile.read(home()), project=profile.project, name=profile.name) == profile:
             (folder / PROFILE_FILE).unlink()
             (folder / PROFILE_FILE).symlink_to(home() / PROFILE_FILE)
 

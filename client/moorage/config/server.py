@@ -240,11 +240,11 @@ class Permissions(Model):
     """What users who are not admins may do."""
 
     allow_non_admins_create_projects: bool = True
-    """Make projects."""
+    """Whether any person may make projects, which is the default, or only global admins."""
     allow_non_admins_manage_ssh_fleets: bool = True
-    """Change fleets of own hosts."""
+    """Whether any member may change fleets of your own hosts, which is the default, or only a project's admins."""
     allow_managers_manage_secrets: bool = False
-    """Change secrets, if they manage the project."""
+    """Whether a project's managers may change its secrets. By default only its admins may."""
 
 
 class Settings(Model):
@@ -348,10 +348,10 @@ class Settings(Model):
     ] = "info"
     """`debug`, `info`, which is the default, `warning` or `error`."""
     projects: list[Project] = []
-    """Each project's backends."""
+    """Projects that are made at the start, and their backends."""
     encryption: Encryption | None = None
     """dstack's keys for secrets at rest."""
-    default_permissions: Permissions | None = None
+    default_permissions: Permissions = Permissions()
     """What users who are not admins may do."""
     plugins: list[Name] = []
     """dstack's server plugins."""

@@ -12,12 +12,12 @@ from moorage.config.runs import Task
 from moorage.config.server import OWN_KEYS, Backend, Settings
 from moorage.config.services import DEFAULT_SERVICE_PORT, Service
 from moorage.config.to_backend import NO_JUMP, RENTING, backend_problems
+from moorage.wire.account_rules import FIRST_PROJECT, name_problem
 from moorage.wire.backends import OWN_HOSTS
 from moorage.wire.nodes import sharing_problem
 
 Refusals = Iterator[tuple[KeyPath, str]]
 
-ONLY_PROJECT = "main"
 OTHER_TYPES = "Moorage applies only tasks, services, dev environments, fleets, volumes and gateways"
 _OWN_ENVOYS = "a gateway is served by the server's Envoy, and by those that join it"
 _NO_RENTING = f"Moorage rents only on {', '.join(RENTING)}"
@@ -39,7 +39,6 @@ REFUSED_BY_TYPE = {
     "volume": {},
 }
 REFUSED_IN_SETTINGS = {
-    "default_permissions": "Moorage has one user",
     "encryption": "Moorage makes its own key, in the `keys` folder of its home",
     "plugins": "Moorage loads no plugins",
 }
@@ -93,7 +92,7 @@ def _refusals_of_service(service: Service) -> Refusals:
         yield ("port",), f"with a public port is refused: {why}. Write `{service.port.container_port}`"
     if service.model and service.model.format == "tgi":
         yield ("model", "format"), "`tgi` is refused: TGI speaks OpenAI's API too. Use `openai`"
-    if isinstance(service.gateway, Reference) and service.gateway.project not in (None, "", ONLY_PROJECT):
+    if isinstance(service.gateway, Reference) and service.gateway.project not in (None, "", FIRST_PROJECT):
         yield ("gateway",), "is refused: a service can use only its own project's gateways"
     for index, group in enumerate(service.groups or ()):
         if group.router:
@@ -103,8 +102,9 @@ def _refusals_of_service(service: Service) -> Refusals:
 def _refusals_of_settings(settings: Settings) -> Refusals:
     yield from _refused_keys(settings, REFUSED_IN_SETTINGS, ())
     for index, project in enumerate(settings.projects):
-        if project.name != ONLY_PROJECT or index:
-            yield ("projects", index, "name"), f"is refused: Moorage has one project, `{ONLY_PROJECT}`"
+        is_repeat = any(earlier.name == project.name for earlier in settings.projects[:index])
+        if problem := name_problem("project", project.name) or "is there twice" * is_repeat:
+            yield ("projects", index, "name"), problem
         for number, backend in enumerate(project.backends):
             place = ("projects", index, "backends", number)
             yield from (((*place, *path), phrase) for path, phrase in _refusals_of_backend(backend))

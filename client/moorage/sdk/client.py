@@ -24,6 +24,7 @@ from moorage.api.offers.v1 import offers_pb2
 from moorage.api.offers.v1.offers_pb2_grpc import OfferServiceStub
 from moorage.api.proxy.v1.tunnels_pb2 import OpenTunnelRequest, Target
 from moorage.errors import InvalidArgument
+from moorage.sdk.accounts import Accounts, Users
 from moorage.sdk.backends import Backends
 from moorage.sdk.connection import Connection, new_id
 from moorage.sdk.fleets import Fleets
@@ -31,8 +32,11 @@ from moorage.sdk.gateways import Gateways
 from moorage.sdk.ledger import Ledger
 from moorage.sdk.limits import Limits
 from moorage.sdk.metrics import Metrics
-from moorage.sdk.profile import FIRST_PROJECT, Profile, find_profile
+from moorage.sdk.profile import Profile
+from moorage.sdk.projects import Projects
+from moorage.sdk.secrets import Secrets
 from moorage.sdk.sending import sendable
+from moorage.sdk.servers import find_profile
 from moorage.sdk.services import Services
 from moorage.sdk.tunnels import Tunnel
 from moorage.sdk.volumes import Volumes
@@ -56,7 +60,8 @@ Notify = Callable[[str], None]
 class Client:
     """One project on one server. Failures raise subclasses of `moorage.errors.MoorageError`.
 
-    Without `server` and MOORAGE_SERVER it uses the embedded server, and starts that if `autostart` allows.
+    `server` is an address, or a name that `moorage login` has saved. Without it and MOORAGE_SERVER it uses the default
+    one, or else the embedded server, which it starts if `autostart` allows.
     `notify` hears of that start, and of outages. Wherever a method takes a run's name, its id serves too.
     """
 
@@ -69,8 +74,8 @@ class Client:
         autostart: bool = True,
         notify: Notify = log.warning,
     ) -> None:
-        self.profile = server if isinstance(server, Profile) else find_profile(server, token, autostart, notify)
-        self.project = project or os.environ.get("MOORAGE_PROJECT") or FIRST_PROJECT
+        self.profile = find_profile(server, token, project, autostart, notify)
+        self.project = self.profile.project
         self._notify = notify
         self._connection = Connection(self.profile, notify)
         self._runs = RunServiceStub(self._connection.channel)
@@ -83,6 +88,10 @@ class Client:
         self.ledger = Ledger(self._connection, self.project)
         self.limits = Limits(self._connection, self.project)
         self.webhooks = Webhooks(self._connection, self.project)
+        self.accounts = Accounts(self._connection)
+        self.users = Users(self._connection)
+        self.projects = Projects(self._connection, self.project)
+        self.secrets = Secrets(self._connection, self.project)
 
     @cached_property
     def queue(self) -> "Queue":

@@ -114,7 +114,7 @@ def _channel_to(profile: Profile) -> grpc.Channel:
 def _advice(error: Unavailable) -> str:
     text = str(error).lower()
     if "certificate" in text or "peer name" in text:
-        return ". Set MOORAGE_CA to a copy of its keys/ca.crt, and use an address that its certificate names"
+        return ". Set MOORAGE_CA or `login --ca` to a copy of its keys/ca.crt, and use an address in its certificate"
     if "wrong_version_number" in text:
         return ". It has no TLS, so leave out https://"
     return ". If it has TLS, start MOORAGE_SERVER with https://" if "socket closed" in text else ""

@@ -1,17 +1,13 @@
 """Which server a client talks to, and as whom."""
 
 import json
-import os
-import subprocess
-import sys
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from moorage.errors import FailedPrecondition, InvalidArgument, Unauthenticated, Unavailable
-from moorage.home import home, is_locked, write_private
+from moorage.errors import InvalidArgument
+from moorage.home import write_private
+from moorage.wire.account_rules import FIRST_PROJECT
 
-FIRST_PROJECT = "main"
 PROFILE_FILE = "client.json"
 
 
@@ -24,6 +20,22 @@ class Profile:
     """The only CA to trust, in PEM. The default is the public ones."""
     own_ca: bool = False
     """`ca` is the server's own, which vouches for the server under any address."""
+    project: str = FIRST_PROJECT
+    name: str = ""
+    """What it is saved as. Empty for one that was given by its address."""
+
+    @classmethod
+    def at(cls, url: str, token: str, ca_file: str = "") -> "Profile":
+        scheme, _, address = url.strip().rstrip("/").rpartition("://")
+        if scheme not in ("", "http", "https") or not address or "/" in address:
+            raise InvalidArgument(f"Cannot use {url}. A server is `https://HOST:PORT`, or `HOST:PORT` without TLS.")
+        if ca_file and scheme == "http":
+            raise InvalidArgument(f"A CA is named, and {url} has no TLS. Use https, or no CA.")
+        return cls(address, token, tls=scheme == "https" or bool(ca_file), ca=_read_ca(ca_file) if ca_file else "")
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.server}"
 
     @classmethod
     def read(cls, folder: Path) -> "Profile":
@@ -33,23 +45,11 @@ class Profile:
         write_private(folder / PROFILE_FILE, json.dumps(asdict(self)))
 
 
-def find_profile(server: str | None, token: str | None, autostart: bool, notify: Callable[[str], None]) -> Profile:
-    """Arguments win over MOORAGE_SERVER and MOORAGE_TOKEN. With no server named, it is the embedded one."""
-    server, token = server or os.environ.get("MOORAGE_SERVER"), token or os.environ.get("MOORAGE_TOKEN")
-    if token and not (token.strip().isascii() and token.strip().isprintable()):
+def clean_token(text: str) -> str:
+    token = text.strip("\ufeff \t\r\n")
+    if not (token.isascii() and token.isprintable()):
         raise InvalidArgument("The token has characters that no token has. Copy it again.")
-    if not server:
-        embedded = _embedded(autostart, notify)
-        return replace(embedded, token=(token or embedded.token).strip())
-    if not token:
-        raise Unauthenticated(f"No token is set for {server}. Set MOORAGE_TOKEN to what `moorage token` prints there.")
-    scheme, _, address = server.strip().rstrip("/").rpartition("://")
-    if scheme not in ("", "http", "https"):
-        raise InvalidArgument(f"Cannot use {server}. A server is `https://HOST:PORT`, or `HOST:PORT` without TLS.")
-    ca = _read_ca(path) if (path := os.environ.get("MOORAGE_CA")) else ""
-    if ca and scheme == "http":
-        raise InvalidArgument(f"MOORAGE_CA is set, and {server} has no TLS. Use https, or unset it.")
-    return Profile(address, token.strip(), tls=scheme == "https" or bool(ca), ca=ca)
+    return token
 
 
 def _read_ca(path: str) -> str:
@@ -59,22 +59,5 @@ def _read_ca(path: str) -> str:
         text = Path(path).expanduser().read_text("utf-8-sig")
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
     except (OSError, ValueError, TypeError):
-        raise InvalidArgument(f"MOORAGE_CA names {path}, which is not a readable certificate in PEM.") from None
+        raise InvalidArgument(f"The CA, {path}, is not a readable certificate in PEM.") from None
     return text
-
-
-def _embedded(autostart: bool, notify: Callable[[str], None]) -> Profile:
-    folder = home()
-    if not (is_locked(folder / "server.pid") and (folder / "run" / "ready").exists()):
-        if not autostart:
-            raise Unavailable("The server is not running. `moorage up --detach` starts it.")
-        notify("Starting Moorage in the background. `moorage down` stops it.")
-        command = [sys.executable, "-P", "-m", "moorage", "up", "--detach"]
-        up = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-        if up.returncode:
-            raise FailedPrecondition(up.stderr.strip())
-    try:
-        return Profile.read(folder)
-    except (OSError, ValueError, TypeError):
-        message = f"{folder / PROFILE_FILE} is missing or damaged. `moorage down` and `moorage up` write it again."
-        raise FailedPrecondition(message) from None

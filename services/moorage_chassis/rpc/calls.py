@@ -5,9 +5,9 @@ import logging
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -19,11 +19,11 @@ from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import InvalidArgument, MoorageError, Unavailable
 from moorage.wire.channels import TRACE_HEADER
 from moorage.wire.status import DETAILS_KEY, from_rpc_error, to_status
-from moorage_chassis.rpc.access import Access, Caller
+from moorage_chassis.rpc.access import ROLE_FOR, Access, Caller, Claim
 from moorage_chassis.rpc.requests import check_request
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.telemetry import Telemetry
-from moorage_chassis.tracing import Tracing
+from moorage_chassis.world import World
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,8 @@ class Endpoint:
 class Dispatcher:
     access: Access
     telemetry: Telemetry
-    _streams: set[asyncio.Timeout] = field(default_factory=set)
+    world: World
+    _streams: set["_Call"] = field(default_factory=set)
     _closing: bool = False
 
     def bind(self, endpoint: Endpoint) -> grpc.GenericRpcHandler:
@@ -63,34 +64,43 @@ class Dispatcher:
     def end_streams(self) -> None:
         """Tells every streaming caller to reconnect, since a watch would hold up a shutdown for ever."""
         self._closing = True
-        for deadline in self._streams:
-            deadline.reschedule(0)
+        for call in self._streams:
+            call.end_in(0)
+
+    def review_streams(self) -> None:
+        """Ends those whose callers would no longer be let in, or not with the same rights."""
+        for call in self._streams:
+            if call.objection():
+                call.end_in(0)
 
     def _bind_method(self, endpoint: Endpoint, method: MethodDescriptor) -> Any:
         handler = getattr(endpoint.handlers, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower())
         declared: Any = method.GetOptions().Extensions[access_pb2.permission]
         permission = declared if endpoint.permission is None else endpoint.permission
-        call = _Call(self.access, self.telemetry.tracing, method, handler, permission)
         streaming = method.client_streaming or method.server_streaming
+        rpc = _Rpc(method, GetMessageClass(method.input_type), handler, permission, streaming)
 
         async def serve(request: Any, context: Context) -> Message | None:
             started, code = asyncio.get_running_loop().time(), "CANCELLED"
             deadline = asyncio.timeout((0 if self._closing else None) if streaming else UNARY_DEADLINE)
+            call = _Call(self, rpc, deadline)
             try:
                 async with deadline:
                     if streaming:
-                        self._streams.add(deadline)
-                    reply = await call.run(request, context)
+                        self._streams.add(call)
+                    try:
+                        reply = await call.run(request, context)
+                    finally:
+                        self._streams.discard(call)
                 code = "OK"
                 return reply
             except Exception as failure:
                 if context.done():  # the caller hung up, which makes a write fail
                     return None
-                status = to_status(error := _explain(failure, method))
+                status = to_status(error := (deadline.expired() and call.objection()) or _explain(failure, method))
                 code = error.code
                 await context.abort(grpc.StatusCode[code], status.message, ((DETAILS_KEY, status.SerializeToString()),))
             finally:
-                self._streams.discard(deadline)
                 self.telemetry.requests.labels(method.full_name, code).inc()
                 if not streaming:
                     elapsed = asyncio.get_running_loop().time() - started
@@ -101,35 +111,58 @@ class Dispatcher:
         return getattr(grpc, f"{arity}_rpc_method_handler")(serve, None, lambda reply: reply.SerializeToString())
 
 
+class _Rpc(NamedTuple):
+    method: MethodDescriptor
+    request_type: type[Message]
+    handler: Callable[..., Any]
+    permission: Any
+    is_stream: bool
+
+
 class _Call:
-    def __init__(
-        self, access: Access, tracing: Tracing, method: MethodDescriptor, handler: Callable[..., Any], permission: Any
-    ) -> None:
-        self._access = access
-        self._tracing = tracing
-        self._method = method
-        self._request_type = GetMessageClass(method.input_type)
-        self._handler = handler
-        self._permission = permission
+    def __init__(self, dispatcher: Dispatcher, rpc: _Rpc, deadline: asyncio.Timeout) -> None:
+        self._dispatcher = dispatcher
+        self._rpc = rpc
+        self._deadline = deadline
+        self._claim: Claim | None = None
+        self._caller: Caller | None = None
 
     async def run(self, raw: Any, context: Context) -> Message | None:
-        caller, metadata = None, dict(context.invocation_metadata() or ())
-        if self._permission not in (OPEN_TO_ALL, Permission.PERMISSION_INVITED):
-            caller = await self._access.admit(str(metadata.get("authorization", "")), self._permission)
-        name, parent = (
-            f"{self._method.containing_service.full_name}/{self._method.name}",
-            metadata.get(TRACE_HEADER, ""),
-        )
+        method, metadata = self._rpc.method, dict(context.invocation_metadata() or ())
+        if self._rpc.permission not in (OPEN_TO_ALL, Permission.PERMISSION_INVITED):
+            await self._admit(Claim(str(metadata.get("authorization", "")), self._rpc.permission))
+        caller, name = self._caller, f"{method.containing_service.full_name}/{method.name}"
+        if self._rpc.is_stream and caller and caller.expires:
+            self.end_in((caller.expires - self._dispatcher.world.now()).total_seconds())
+        parent = str(metadata.get(TRACE_HEADER, "")) * bool(caller)
         is_users = bool(caller and caller.kind == Kind.USER)
-        with self._tracing.span(name, str(parent) * bool(caller), is_call=True, may_start=is_users):
-            return await self._answer(raw, context, caller)
+        with self._dispatcher.telemetry.tracing.span(name, parent, is_call=True, may_start=is_users):
+            return await self._answer(raw, context)
 
-    async def _answer(self, raw: Any, context: Context, caller: Caller | None) -> Message | None:
-        request = self._parse_stream(raw, caller) if self._method.client_streaming else self._parse(raw, caller)
-        if not self._method.server_streaming:
-            reply: Message = await self._handler(request, caller)
+    def objection(self) -> MoorageError | None:
+        """Why the caller, who was let in, may not go on."""
+        if not (self._claim and self._caller):
+            return None
+        try:
+            caller = self._dispatcher.access.judge(self._claim)
+        except MoorageError as refusal:
+            return refusal
+        return Unavailable("Your rights have changed. Call again.") if self._caller.admin > caller.admin else None
+
+    def end_in(self, seconds: float) -> None:
+        when = asyncio.get_running_loop().time() + seconds
+        if not self._deadline.expired():
+            self._deadline.reschedule(min(when, self._deadline.when() or when))
+
+    async def _admit(self, claim: Claim) -> None:
+        self._caller, self._claim = await self._dispatcher.access.admit(claim), claim
+
+    async def _answer(self, raw: Any, context: Context) -> Message | None:
+        request = self._parse_stream(raw) if self._rpc.method.client_streaming else await self._parse(raw)
+        if not self._rpc.method.server_streaming:
+            reply: Message = await self._rpc.handler(request, self._caller)
             return reply
-        async with aclosing(self._handler(request, caller)) as replies:
+        async with aclosing(self._rpc.handler(request, self._caller)) as replies:
             async for reply in replies:
                 try:
                     await context.write(reply)
@@ -137,22 +170,20 @@ class _Call:
                     break
         return None
 
-    def _parse(self, raw: bytes | None, caller: Caller | None, *, first: bool = True) -> Message:
+    async def _parse(self, raw: bytes | None) -> Message:
         try:
-            request: Any = self._request_type.FromString(raw or b"")
+            request: Any = self._rpc.request_type.FromString(raw or b"")
         except DecodeError:
-            raise InvalidArgument(f"The request is not a valid {self._method.input_type.name}.") from None
-        if caller is None or caller.kind == Kind.USER:
+            raise InvalidArgument(f"The request is not a valid {self._rpc.method.input_type.name}.") from None
+        if self._caller is None or self._caller.kind == Kind.USER:
             check_request(request)
-            if caller and first and self._permission == Permission.PERMISSION_PROJECT_MEMBER:
-                self._access.check_member(caller, request.project)
+            if self._claim and self._claim.project is None and self._claim.permission in ROLE_FOR:
+                await self._admit(replace(self._claim, project=request.project))
         return request  # type: ignore[no-any-return]
 
-    async def _parse_stream(self, stream: AsyncIterator[bytes], caller: Caller | None) -> AsyncIterator[Message]:
-        first = True
+    async def _parse_stream(self, stream: AsyncIterator[bytes]) -> AsyncIterator[Message]:
         async for raw in stream:
-            yield self._parse(raw, caller, first=first)
-            first = False
+            yield await self._parse(raw)
 
 
 def _explain(failure: Exception, method: MethodDescriptor) -> MoorageError:

@@ -53,6 +53,7 @@ class FleetApi:
         )
 
     async def plan_fleet(self, request: pb.PlanFleetRequest, caller: Caller) -> pb.FleetPlan:
+        self._check_right(caller, rents=request.spec.HasField("renting"))
         self._check(request.spec)
 
         def read(session: Session) -> pb.FleetPlan:
@@ -74,14 +75,18 @@ class FleetApi:
         return plan
 
     async def apply_fleet(self, request: pb.ApplyFleetRequest, caller: Caller) -> pb.Fleet:
+        def apply(tx: Transaction) -> Fleet:
+            if earlier := membership.changes_for(tx.session, request.project, request.spec).fleet:
+                self._check_right(caller, rents=earlier.rents)
+            return membership.apply(tx, self._vault, request.project, request.spec)
+
+        self._check_right(caller, rents=request.spec.HasField("renting"))
         self._check(request.spec)
         if trials := await self._db.read(lambda session: self._new_logins(session, request)):
             from moorage_instances.ssh.trials import try_logins  # paramiko is large
 
             await try_logins(trials)
-        return await self._change_fleet(
-            request, caller, lambda tx: membership.apply(tx, self._vault, request.project, request.spec)
-        )
+        return await self._change_fleet(request, caller, apply)
 
     async def get_fleet(self, request: pb.GetFleetRequest, caller: Caller) -> pb.Fleet:
         return await self._db.read(lambda session: _fleet(session, request.project, request.name))
@@ -96,6 +101,7 @@ class FleetApi:
     async def delete_fleet(self, request: pb.DeleteFleetRequest, caller: Caller) -> pb.Fleet:
         def delete(tx: Transaction) -> Fleet:
             fleet = _not_local(store.find_fleet(tx.session, request.project, request.name))
+            self._check_right(caller, rents=fleet.rents)
             removal.delete_fleet(tx, fleet, force=request.force)
             return fleet
 
@@ -127,6 +133,7 @@ class FleetApi:
         def write(tx: Transaction) -> pb.Invitation:
             def create() -> str:
                 fleet = _not_local(store.find_fleet(tx.session, request.project, request.name))
+                self._check_right(caller, rents=fleet.rents)
                 journal.note(tx, fleet, "Invited a host")
                 return invitations.create(tx, self._vault, fleet)
 
@@ -151,6 +158,7 @@ class FleetApi:
         def write(tx: Transaction) -> pb.Instance:
             def act() -> str:
                 instance = store.find_instance(tx.session, request.project, request.name)
+                self._check_right(caller, rents=instance.fleet.rents)
                 change(tx, instance)
                 return instance.id
 
@@ -167,6 +175,10 @@ class FleetApi:
             if (old := SshHost.FromString(self._vault.unseal(instance.sealed_ssh))).login != host.login
             or old.jump != host.jump
         ]
+
+    def _check_right(self, caller: Caller, *, rents: bool) -> None:
+        if not (rents or caller.is_project_admin or self._policy.users_change_own_hosts):
+            raise PermissionDenied("Only a project's admins may change fleets of your own hosts on this server.")
 
     def _check(self, spec: FleetSpec) -> None:
         violations = violations_of_fleet(spec)

@@ -66,16 +66,18 @@ class QueueApi:
 
     async def change_run(self, request: pb.ChangeRunRequest, caller: Caller) -> RunMessage:
         _check_change(request)
-        return await self._steer(request, caller, partial(steering.change, request=request, is_admin=caller.admin))
+        return await self._steer(
+            request, caller, partial(steering.change, request=request, is_admin=caller.is_project_admin)
+        )
 
     async def hold_run(self, request: pb.HoldRunRequest, caller: Caller) -> RunMessage:
-        return await self._steer(request, caller, partial(steering.hold, is_admin=caller.admin))
+        return await self._steer(request, caller, partial(steering.hold, is_admin=caller.is_project_admin))
 
     async def release_run(self, request: pb.ReleaseRunRequest, caller: Caller) -> RunMessage:
-        return await self._steer(request, caller, partial(steering.release, is_admin=caller.admin))
+        return await self._steer(request, caller, partial(steering.release, is_admin=caller.is_project_admin))
 
     async def requeue_run(self, request: pb.RequeueRunRequest, caller: Caller) -> RunMessage:
-        act = partial(steering.requeue, and_hold=request.hold, is_admin=caller.admin)
+        act = partial(steering.requeue, and_hold=request.hold, is_admin=caller.is_project_admin)
         return await self._steer(request, caller, act)
 
     async def list_members(self, request: pb.ListMembersRequest, caller: Caller) -> ListRunsResponse:
@@ -116,7 +118,7 @@ class QueueApi:
         def write(tx: Transaction) -> RunMessage:
             def as_owner() -> str:
                 run = store.find_run(tx.session, request.project, request.name)
-                if not (caller.admin or caller.id == run.user_id):
+                if not (caller.is_project_admin or caller.id == run.user_id):
                     raise PermissionDenied(f"Only {run.user_name}, who submitted `{run.full_name}`, and admins may.")
                 return act(tx, run).id
 

@@ -47,7 +47,6 @@ class LimitApi:
                 return self._messages(session, [limit])[0]
             raise NotFound("That limit was set, and has been removed since.", reason="LIMIT_NOT_FOUND")
 
-        caller.check_admin("change limits")
         _check(request.spec)
         if request.spec.user and not await self._is_user(request.spec.user):
             raise NotFound(f"There is no user `{request.spec.user[:60]}`.", reason="USER_NOT_FOUND")
@@ -55,7 +54,6 @@ class LimitApi:
         return await self._db.read(read)
 
     async def delete_limit(self, request: pb.DeleteLimitRequest, caller: Caller) -> Empty:
-        caller.check_admin("change limits")
         await self._change(request, caller, lambda tx: store.remove(tx, request.project, request.user))
         return Empty()
 

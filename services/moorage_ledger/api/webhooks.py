@@ -33,18 +33,15 @@ class WebhookApi:
             webhooks = [store.message_of(session, row) for row in rows]
             return pb.ListWebhooksResponse(webhooks=webhooks, next_page_token=token)
 
-        caller.check_admin("see webhooks")
         return await self._db.read(read)
 
     async def set_webhook(self, request: pb.SetWebhookRequest, caller: Caller) -> pb.Webhook:
         project, spec = request.project, request.spec
-        caller.check_admin("change webhooks")
         _check(spec, self._allowed)
         await self._change(request, caller, lambda tx: store.put(tx, self._vault, project, spec))
         return await self._db.read(lambda session: store.message_of(session, store.find(session, project, spec.name)))
 
     async def test_webhook(self, request: pb.TestWebhookRequest, caller: Caller) -> pb.DeliveryResult:
-        caller.check_admin("test webhooks")
         webhook = await self._db.read(partial(store.find, project=request.project, name=request.name))
         event = Event(
             id="test-" + (self._vault.fingerprint(request).hex()[:32] if request.request_id else self._world.new_id()),
@@ -58,7 +55,6 @@ class WebhookApi:
         return await self._db.write(lambda tx: outbox.record(tx, webhook, event, outcome))
 
     async def delete_webhook(self, request: pb.DeleteWebhookRequest, caller: Caller) -> Empty:
-        caller.check_admin("change webhooks")
         await self._change(request, caller, lambda tx: store.remove(tx, request.project, request.name))
         return Empty()
 

@@ -2,7 +2,7 @@ from google.protobuf.empty_pb2 import Empty
 from sqlalchemy import select
 
 from moorage.api.offers.v1 import backends_pb2 as pb
-from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.wire.backends import backend_named
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
@@ -10,7 +10,7 @@ from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_clouds.backend_rules import violations_of_backend
+from moorage_clouds.backend_rules import reaches_into_server, violations_of_backend
 from moorage_offers import backends
 from moorage_offers.checks import Checker, account_of, present_problem
 from moorage_offers.mirror import Mirror
@@ -35,8 +35,9 @@ class BackendApi:
         return response
 
     async def set_backend(self, request: pb.SetBackendRequest, caller: Caller) -> pb.Backend:
-        _only_admins(caller)
         project, spec = request.project, request.spec
+        if reaches_into_server(spec.credentials):
+            caller.check_admin("set a backend with a kubeconfig, or with credentials that use the server's environment")
         spec.type = backend_named(spec.type)
         if violations := violations_of_backend(spec):
             raise InvalidArgument.of_spec(*violations)
@@ -58,8 +59,6 @@ class BackendApi:
         return backend
 
     async def delete_backend(self, request: pb.DeleteBackendRequest, caller: Caller) -> Empty:
-        _only_admins(caller)
-
         def remove(tx: Transaction) -> str:
             backends.remove(tx, request.project, name := backend_named(request.type))
             journal.note(tx, journal.Thing(request.project, "backend", name, name), "Deleted")
@@ -70,9 +69,3 @@ class BackendApi:
         )
         await self._mirror.load()
         return Empty()
-
-
-def _only_admins(caller: Caller) -> None:
-    """Credentials from the environment are the server's own."""
-    if not caller.admin:
-        raise PermissionDenied("Only a global admin may change backends.")

@@ -89,5 +89,5 @@ class Surveyor:
 
 def _subject_of(record: AccessRecord) -> str:
     return (
-        f"{record.WhichOneof('record')} {record.key.id}{record.user.id}{record.project.name}{record.revoked_token_id}"
+        f"{record.WhichOneof('record')} {record.key.id}{record.user.id}{record.roster.project}{record.revoked_token_id}"
     )

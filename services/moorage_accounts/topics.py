@@ -1,0 +1,2 @@
+ACCESS = "access"
+KEYS = "keys"
