@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.installation import Installation
+from tests.support.teams import Team
 
 DEPLOYMENTS = ["sqlite", pytest.param("postgres-split", marks=pytest.mark.postgres)]
 
@@ -43,3 +44,17 @@ def plain(tmp_path):
     installation = Installation(tmp_path)
     yield installation
     installation.close()
+
+
+@pytest.fixture
+def team(moorage):
+    """A new project."""
+    with Team(moorage) as made:
+        yield made
+
+
+@pytest.fixture
+def main_team(moorage):
+    """The first project, which has the server's own machine."""
+    with Team(moorage, "main") as made:
+        yield made

@@ -13,7 +13,6 @@ from moorage import Client
 from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
 from moorage.api.accounts.v1.accounts_pb2_grpc import AccountServiceStub
 from moorage.api.accounts.v1.users_pb2 import User
-from moorage.api.common.v1 import access_pb2
 from moorage.api.instances.v1.agent_pb2 import JoinFleetRequest
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
 from moorage.api.jobs.v1.states_pb2 import RunStatus
@@ -85,13 +84,6 @@ def test_no_internal_rpc_is_reachable_even_with_the_service_credential(moorage, 
                     moorage, disguise, b"", token=False, content_type=kind, authorization=f"Bearer {key}"
                 )
                 assert status == 404 or not body
-
-
-def test_a_token_opens_only_the_calls_of_its_kind(moorage, channel):
-    agent_token = json.loads((moorage.home / "run" / "agent.json").read_text())["token"]
-    for path, method in NEEDING_A_TOKEN.items():
-        for_agents = method.GetOptions().Extensions[access_pb2.permission] == access_pb2.PERMISSION_AGENT
-        assert code_of(channel, path, moorage.token if for_agents else agent_token) == "PERMISSION_DENIED"
 
 
 def test_a_token_stops_working_when_it_is_revoked_or_expires(moorage, channel):

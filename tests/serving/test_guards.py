@@ -1,16 +1,15 @@
 """Tokens, rate limits, and what the stats count."""
 
 import json
-import sqlite3
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 
 from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
 from moorage.api.accounts.v1.accounts_pb2_grpc import AccountServiceStub
 from moorage.sdk.connection import Connection
 from tests.support.serving import Served, ask
+from tests.support.teams import Team
 from tests.support.waiting import until
 
 ASLEEP = {"replicas": "0..1", "scaling": {"metric": "rps", "target": 10}}
@@ -62,17 +61,16 @@ def test_revocations_hold_past_what_one_pattern_takes(plain):
     assert web.ask().status == 200
 
 
-def test_a_user_who_is_no_member_any_more_is_refused(plain):
-    web = Served(plain.up(), model="m", probes=[]).apply().ready()
-    plain.kill("server")
-    with closing(sqlite3.connect(plain.home / "db/accounts.db")) as db, db:  # the API has no call for this
-        db.executescript("delete from members; update users set admin = 0")
-    token = plain.token
-    with ExitStack() as stack:
-        for name in ("accounts", "jobs", "proxy"):
-            stack.enter_context(plain.background(plain.program, "serve", name))
-        until(lambda: web.ask(token=token).status == 403, "the refusal")
-    assert ask(web.port, "/proxy/models/main/models", token=token).status == 403
+def test_a_user_who_is_no_member_any_more_is_refused(moorage, serve):
+    web = serve(model="m", probes=[])
+    with Team(moorage, "main") as team:
+        leaver, boss = team.person("user"), team.person(admin=True)
+        tokens = [each.profile.token for each in (leaver, boss)]
+        until(lambda: {web.ask(token=token).status for token in tokens} == {200}, "their admission")
+        team.root.projects.remove_members(leaver.name)
+        team.root.users.update(boss.name, suspended=True)
+    until(lambda: {web.ask(token=token).status for token in tokens} == {403}, "the refusal")
+    assert ask(web.port, "/proxy/models/main/models", token=tokens[0]).status == 403
 
 
 def test_a_public_service_gets_its_own_authorization_and_never_a_moorage_token(serve):

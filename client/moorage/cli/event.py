@@ -16,7 +16,7 @@ from moorage.wire.times import timestamp
 
 DEFAULT_LAST = 100
 _SUBJECT_FLAGS = {
-    **{("target", kind): f"Events of the {kind} itself." for kind in KINDS if kind not in ("order", "token")},
+    **{("target", kind): f"Events of the {kind} itself." for kind in KINDS if kind not in ("order", "token", "key")},
     **{("within", kind): f"Events of the {kind} and of all its parts." for kind in WHOLES},
 }
 

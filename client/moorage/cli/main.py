@@ -82,6 +82,8 @@ class _Commands(click.Group):
             from moorage.cli.output import say
 
             say(re.sub(r"(?m)^spec\.", "", str(error)), "red")  # a request's field, which no file or flag has
+            if error.reason in ("TOKEN_REVOKED", "TOKEN_EXPIRED"):
+                say("`moorage login` takes a new one. On the server's own machine, `moorage recover` makes one.")
             ctx.exit(1)
         except BrokenPipeError:
             raise  # click ends the command quietly

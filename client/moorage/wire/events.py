@@ -1,4 +1,17 @@
 """The kinds of things that events happen to."""
 
 WHOLES = ("run", "fleet")
-KINDS = (*WHOLES, "replica", "job", "instance", "order", "volume", "gateway", "backend", "token", "limit", "webhook")
+OF_ACCOUNTS = ("user", "project", "member", "token", "secret", "key")
+KINDS = (
+    *WHOLES,
+    "replica",
+    "job",
+    "instance",
+    "order",
+    "volume",
+    "gateway",
+    "backend",
+    "limit",
+    "webhook",
+    *OF_ACCOUNTS,
+)
