@@ -36,7 +36,7 @@ def refusal(client):
 def test_members_are_added_by_name_or_address_and_an_unknown_one_changes_nothing(team):
     first, second = team.person(), team.person(email=f"{(handle := unique('Mail'))}@Example.org")
 
-    with pytest.raises(NotFound, match="`nobody`, `no@example.org`. Nothing was changed"):
+    with pytest.raises(NotFound, match=r"`nobody`, `no@example\.org`\. Nothing was changed"):
         team.root.projects.add_members(first.name, "nobody", "no@example.org")
     assert roles(team.root) == {"admin": "admin"}
 
