@@ -169,6 +169,7 @@ class Attempt:
         for attempt in stale:
             say("Waiting for a job that was given up to end")
             await attempt.ended.wait()
+        launch = await self._host.secrets.complete(self._id, launch, say)
         if launch.ssh_seed:
             await doors.await_node_port(launch.placement.internal_ip)
         offered_port = 0

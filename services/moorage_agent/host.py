@@ -9,6 +9,7 @@ import grpc
 from moorage_agent.config import Config
 from moorage_agent.downloads import Downloads
 from moorage_agent.inventory import Inventory
+from moorage_agent.job_secrets import Secrets
 from moorage_agent.launcher import Launcher
 from moorage_agent.leftovers import Leftovers
 from moorage_agent.reporter import Reporter
@@ -36,5 +37,6 @@ class Host:
         self.launcher = Launcher(self.state)
         self.reporter = Reporter(control)
         self.sampler = Sampler(self.engine, self.inventory, bulk)
+        self.secrets = Secrets(control)
         self.shipper = Shipper(bulk)
         self.downloads = Downloads(bulk, kept.uploads)

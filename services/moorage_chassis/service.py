@@ -15,6 +15,7 @@ from moorage_chassis.db.database import Database
 from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.db.migrate import Schema
 from moorage_chassis.leader import Duty
+from moorage_chassis.policies.vetting import Policies
 from moorage_chassis.reconcile import Pass, reconcile
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.telemetry import Census, Telemetry
@@ -43,16 +44,19 @@ class Wiring:
 class Chassis:
     """A service's parts. The database and the blob store are opened when they are first used."""
 
-    def __init__(self, wiring: Wiring, world: World) -> None:
+    def __init__(self, wiring: Wiring, world: World, policies: Policies | None = None) -> None:
         self.wiring = wiring
         self.world = world
+        self.policies = policies or Policies()
         self.telemetry = Telemetry(Tracing(wiring.name, wiring.trace_collector))
         self.vault = Vault(wiring.encryption_key)
         self._channels: dict[str, grpc.aio.Channel] = {}
 
     @cached_property
     def db(self) -> Database:
-        return Database(open_dialect(self.wiring.database, self.wiring.name, self.world), self.world)
+        return Database(
+            open_dialect(self.wiring.database, self.wiring.name, self.world), self.world, self.vault.key_ids
+        )
 
     @cached_property
     def blobs(self) -> BlobStore:

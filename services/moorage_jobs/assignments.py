@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 
 from sqlalchemy.orm import Session
 
@@ -10,12 +9,15 @@ from moorage.api.jobs.v1.agent_pb2 import Assignment, Delivery, Goal, IfExists, 
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason
 from moorage.wire.nodes import ADDRESS, group_of, rank_of
-from moorage.wire.replicas import ENV_REFERENCE
+from moorage.wire.references import SECRETS, VARIABLES, Reference
+from moorage.wire.replicas import rewrite_probes
+from moorage.wire.spec_rules import secrets_named_in
 from moorage.wire.times import duration
 from moorage.wire.variables import with_prefixes
 from moorage_chassis.vault import Vault
 from moorage_jobs import specs, store
 from moorage_jobs.policy import Policy
+from moorage_jobs.project_secrets import filled_texts
 from moorage_jobs.tables import ATTEMPTS, Attempt, Replica
 
 DEFAULT_STOP_SIGNAL = "SIGINT"
@@ -43,12 +45,17 @@ def assignment_of(session: Session, attempt: Attempt, vault: Vault, policy: Poli
 
 def _probing(replica: Replica, vault: Vault) -> Probing:
     spec = specs.whole_spec(replica.run.spec, replica.run.sealed_secrets, vault)
-    variables = {**spec.env, **spec.secret_env}
-    fill = partial(ENV_REFERENCE.sub, lambda match: variables.get(match[1], match[0]))
-    for probe in spec.service.probes:
-        probe.url, probe.body = fill(probe.url), fill(probe.body)
-        for header in probe.headers:
-            header.value = fill(header.value)
+    plain = {name: SECRETS.fill(text, {}) for name, text in spec.env.items() if not SECRETS.names_in(text)}
+    variables = {**plain, **spec.secret_env}
+
+    def fill(text: str) -> str:
+        """One with a project's secret is left to the agent: the replica has the value that it started with."""
+        pieces = VARIABLES.split(text)
+        return VARIABLES.join(
+            variables.get(each.name, each) if isinstance(each, Reference) else each for each in pieces
+        )
+
+    rewrite_probes(spec.service.probes, fill)
     return Probing(
         port=spec.service.port, fixed_port=replica.fixed_port, probes=spec.service.probes, known=replica.health
     )
@@ -57,7 +64,10 @@ def _probing(replica: Replica, vault: Vault) -> Probing:
 def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Policy) -> Launch:
     placements = [member.placement for member in gang if member.placement]
     nodes = [Node(address=each.internal_ip or LOOPBACK, gpus=len(each.gpu_ids)) for each in placements]
-    spec = _complete_spec(attempt, nodes, vault)
+    own = specs.whole_spec(attempt.run.spec, attempt.run.sealed_secrets, vault)
+    if not (lacks_secrets := bool(secrets_named_in(own))):
+        own.MergeFrom(filled_texts(own, {}))
+    spec = _complete_spec(attempt, own, nodes, vault)
     return Launch(
         project=attempt.project,
         run_name=attempt.run.name,
@@ -70,16 +80,17 @@ def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Pol
         nodes=nodes,
         devices=attempt.preparations.devices,
         ssh_seed=vault.derive(f"ssh {gang[0].id}") if len(gang) > 1 else b"",
+        lacks_secrets=lacks_secrets,
     )
 
 
-def _complete_spec(attempt: Attempt, nodes: Sequence[Node], vault: Vault) -> RunSpec:
+def _complete_spec(attempt: Attempt, own: RunSpec, nodes: Sequence[Node], vault: Vault) -> RunSpec:
     """Later layers win: the standard variables, the fleet's, and the run's."""
     run = attempt.run
     spec = RunSpec(stop_signal=DEFAULT_STOP_SIGNAL, env=_standard_variables(attempt, nodes))
     if attempt.sealed_host_env:
         spec.MergeFromString(vault.unseal(attempt.sealed_host_env))
-    spec.MergeFrom(specs.whole_spec(run.spec, run.sealed_secrets, vault))
+    spec.MergeFrom(own)
     spec.env.update(spec.secret_env)
     spec.stop_grace.FromTimedelta(specs.stop_grace_of(spec))
 

@@ -33,7 +33,7 @@ def end_run(
     run.reason, run.active, run.finished_at = reason, False, at
     run.held_by, run.awaits, run.next_start_at = "", "", None
     if not run.is_sweep or status == RunStatus.done:  # a rerun needs them
-        run.sealed_secrets = None
+        run.sealed_secrets = run.sealed_submission = None
     move_run(tx, run, status, message, Occasion.unspecified if run.parent_id else Occasion.run_end)
     if run.is_member:
         sweep = tx.session.get_one(Sweep, run.parent_id)

@@ -17,7 +17,7 @@ from moorage.wire.messages import copy_of
 from moorage.wire.times import as_datetime, timestamp
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_jobs import store, submission, topics, usage
+from moorage_jobs import specs, store, submission, topics, usage
 from moorage_jobs.notices import move_run, watchers_of
 from moorage_jobs.outcomes import ASKED, INTERRUPTED, SENT_BACK, Gang, hosts_of, live, of_node, settle
 from moorage_jobs.tables import ATTEMPTS, Attempt
@@ -56,6 +56,7 @@ _HOST_REASONS = {
     INTERRUPTED,
     AttemptReason.volume_error,
     AttemptReason.ports_binding_failed,
+    AttemptReason.secret_error,
 }
 
 
@@ -146,10 +147,7 @@ def stop_idle(tx: Transaction, attempt: Attempt, message: str) -> None:
 
 
 def set_inactivity_duration(tx: Transaction, gang: Gang, limit: Duration | None) -> None:
-    spec = copy_of(gang[0].run.spec)
-    spec.dev_environment.ClearField("inactivity_duration")
-    if limit is not None:
-        spec.dev_environment.inactivity_duration.CopyFrom(limit)
+    specs.set_inactivity_duration(limit, spec := copy_of(gang[0].run.spec))
     gang[0].run.spec, gang[0].run.revision = spec, tx.revision
     value = "off" if limit is None else format_duration(limit.ToTimedelta())
     journal.note(tx, gang[0].run, f"Set `inactivity_duration` to {value}")

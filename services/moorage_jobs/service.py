@@ -12,9 +12,11 @@ from moorage_jobs.api.uploads import UploadApi
 from moorage_jobs.batch.conductor import Conductor
 from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.hosts import Hosts
+from moorage_jobs.intake import Intake
 from moorage_jobs.mounter import Mounter
 from moorage_jobs.planning import Planner
 from moorage_jobs.policy import Policy
+from moorage_jobs.project_secrets import ProjectSecrets
 from moorage_jobs.scheduler import Scheduler
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import SCHEMA
@@ -25,12 +27,14 @@ def build(chassis: Chassis, policy: Policy) -> Service:
     hosts, around = Hosts(chassis), Surroundings(chassis)
     deployer, conductor = Deployer(chassis, hosts, around, policy), Conductor(chassis, policy)
     outlook, planner = Outlook(hosts, around, chassis.world), Planner(chassis, policy, hosts, around)
+    secrets = ProjectSecrets(chassis)
+    intake = Intake(chassis, policy, planner, secrets)
     return Service(
         endpoints=[
-            Endpoint.of(runs_pb2, RunApi(chassis, outlook, planner, deployer, conductor, policy)),
-            Endpoint.of(queue_pb2, QueueApi(chassis, outlook, planner, conductor, policy)),
+            Endpoint.of(runs_pb2, RunApi(chassis, outlook, planner, intake, deployer, conductor, policy)),
+            Endpoint.of(queue_pb2, QueueApi(chassis, outlook, intake, conductor, policy)),
             Endpoint.of(uploads_pb2, UploadApi(chassis, policy)),
-            Endpoint.of(agent_pb2, AgentApi(chassis, policy)),
+            Endpoint.of(agent_pb2, AgentApi(chassis, policy, secrets)),
             Endpoint.of(internal_pb2, InternalApi(chassis, deployer)),
         ],
         schema=SCHEMA,

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from google.protobuf.duration_pb2 import Duration
+
 from moorage.api.jobs.v1.internal_pb2 import Shape, VolumeNeed
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
@@ -50,6 +52,17 @@ def without_live_keys(spec: RunSpec) -> RunSpec:
     rest = copy_of(spec)
     rest.dev_environment.ClearField("inactivity_duration")
     return rest
+
+
+def inactivity_duration_of(spec: RunSpec) -> Duration | None:
+    keys = spec.dev_environment
+    return keys.inactivity_duration if keys.HasField("inactivity_duration") else None
+
+
+def set_inactivity_duration(limit: Duration | None, spec: RunSpec) -> None:
+    spec.dev_environment.ClearField("inactivity_duration")
+    if limit is not None:
+        spec.dev_environment.inactivity_duration.CopyFrom(limit)
 
 
 def with_uploads_of(spec: RunSpec, other: RunSpec) -> RunSpec:

@@ -1,6 +1,11 @@
 """What a user may change of a run without submitting it again."""
 
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from moorage.api.common.v1.limit_pb2 import Limit
 from moorage.api.jobs.v1.queue_pb2 import ChangeRunRequest
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunStatus, Runtime
 from moorage.errors import FailedPrecondition, PermissionDenied
 from moorage.units import dollars, format_duration
@@ -13,12 +18,42 @@ from moorage_jobs.batch import sweeps
 from moorage_jobs.outcomes import Gang
 from moorage_jobs.tables import PARKED, Attempt, Run
 
+LIVE_KEYS = ("priority", "max_duration", "max_cost")
 
-def change(tx: Transaction, run: Run, request: ChangeRunRequest, *, is_admin: bool) -> None:
+
+def edit_spec(request: ChangeRunRequest, spec: RunSpec) -> None:
+    if request.HasField("priority"):
+        spec.priority = request.priority
+    if request.max_duration.HasField("duration"):
+        spec.max_duration.CopyFrom(request.max_duration.duration)
+    elif request.HasField("max_duration"):
+        spec.ClearField("max_duration")
+    if request.max_cost:
+        spec.max_cost = request.max_cost
+    elif request.HasField("max_cost"):
+        spec.ClearField("max_cost")
+
+
+def request_for(spec: RunSpec, keys: Collection[str]) -> ChangeRunRequest:
+    """It gives a run those keys of `spec`."""
+    limit = Limit(duration=spec.max_duration) if spec.HasField("max_duration") else Limit(off=True)
+    values: dict[str, Any] = {"priority": spec.priority, "max_duration": limit, "max_cost": spec.max_cost}
+    return ChangeRunRequest(**{key: values[key] for key in keys})
+
+
+def change(
+    tx: Transaction,
+    run: Run,
+    request: ChangeRunRequest,
+    *,
+    is_admin: bool,
+    for_members: Mapping[str, ChangeRunRequest] | None = None,
+) -> None:
+    """`for_members` has, by id, what the admin policies make of the request for those that differ from their sweep."""
     _change_spec(tx, run, request)
     for gang in _gangs_of(tx, run):
         if run.is_sweep:
-            _change_spec(tx, gang[0].run, request)
+            _change_spec(tx, gang[0].run, (for_members or {}).get(gang[0].run_id, request))
         longest = specs.longest_of(gang[0].run.spec)
         for attempt in outcomes.live(gang):
             if attempt.longest and (longest is None or longest > attempt.longest):
@@ -108,17 +143,7 @@ def _check_extension(attempt: Attempt, *, is_admin: bool) -> None:
 
 
 def _change_spec(tx: Transaction, run: Run, request: ChangeRunRequest) -> None:
-    spec = copy_of(run.spec)
-    if request.HasField("priority"):
-        spec.priority = request.priority
-    if request.max_duration.HasField("duration"):
-        spec.max_duration.CopyFrom(request.max_duration.duration)
-    elif request.HasField("max_duration"):
-        spec.ClearField("max_duration")
-    if request.max_cost:
-        spec.max_cost = request.max_cost
-    elif request.HasField("max_cost"):
-        spec.ClearField("max_cost")
+    edit_spec(request, spec := copy_of(run.spec))
     run.spec, run.revision = spec, tx.revision
     tx.wake(*notices.watchers_of(run))
 

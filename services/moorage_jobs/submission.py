@@ -1,9 +1,13 @@
 """The start and the end of a run's record."""
 
+import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import groupby
 
 from sqlalchemy import select, update
 
+from moorage.api.common.v1.changes_pb2 import Change
 from moorage.api.jobs.v1.internal_pb2 import Preparations
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
@@ -12,11 +16,12 @@ from moorage.wire.nodes import node_count
 from moorage.wire.pipelines import MAX_RUNS
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
+from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, retry, specs, store, topics
 from moorage_jobs.names import random_name
-from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run
+from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run, Version
 
 # A volume that was made just before its run must not look missing to the scheduler.
 WATCH_LAG = timedelta(seconds=2)
@@ -78,6 +83,25 @@ def new_run(
     return run
 
 
+def keep_submitted(tx: Transaction, vault: Vault, run: Run, row: Run | Version, vetted: Vetted[RunSpec]) -> None:
+    """Policies that are asked again start from it. `row` is the run, or its version."""
+    is_needed = vetted.submitted != vetted.effective and (run.active or run.is_sweep)
+    row.sealed_submission = vault.seal(vetted.submitted.SerializeToString()) if is_needed else None
+    note_policies(tx, run, vetted.changes)
+
+
+def note_policies(tx: Transaction, run: Run, changes: Sequence[Change]) -> None:
+    for policy, own in groupby(changes, lambda change: change.policy):
+        keys = dict.fromkeys(f"`{re.split(r'[.[]', change.field)[0]}`" for change in own)
+        journal.note(tx, run, f"The policy `{policy}` changed {', '.join(keys)}")
+
+
+def submitted_spec(vault: Vault, row: Run | Version) -> RunSpec:
+    if row.sealed_submission:
+        return RunSpec.FromString(vault.unseal(row.sealed_submission))
+    return specs.whole_spec(row.spec, row.sealed_secrets, vault)
+
+
 def enqueue(
     tx: Transaction,
     run: Run,
@@ -134,7 +158,8 @@ def delete(tx: Transaction, run: Run) -> None:
     if run.is_sweep:
         for sweep in store.tries_of(tx.session, run):  # the earlier ones have no name of their own
             rows = update(Run).where((Run.parent_id == sweep.run_id) | (Run.id == sweep.run_id))
-            tx.session.execute(rows.values(deleted=True, spec=RunSpec(), sealed_secrets=None, revision=tx.revision))
+            emptied = rows.values(spec=RunSpec(), sealed_secrets=None, sealed_submission=None)
+            tx.session.execute(emptied.values(deleted=True, revision=tx.revision))
     elif run.is_service:
         for replica in tx.session.scalars(select(Replica).where(Replica.service_id == run.id)).all():
             delete(tx, replica.run)

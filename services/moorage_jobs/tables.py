@@ -47,6 +47,7 @@ class Run(Resource, Base):
     deleted: Mapped[bool]  # the row stays, emptied, so that watchers learn of it
     spec: Mapped[RunSpec] = mapped_column(Proto(RunSpec))
     sealed_secrets: Mapped[bytes | None]
+    sealed_submission: Mapped[bytes | None]  # the spec before the admin policies. Without one, they changed nothing
     fingerprint: Mapped[bytes]
     submitted_at: Mapped[datetime]
     finished_at: Mapped[datetime | None]
@@ -178,6 +179,7 @@ class Version(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     spec: Mapped[RunSpec] = mapped_column(Proto(RunSpec))
     sealed_secrets: Mapped[bytes | None]
+    sealed_submission: Mapped[bytes | None]
     user_id: Mapped[str]
     user_name: Mapped[str]
     admin: Mapped[bool]

@@ -12,6 +12,7 @@ from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.batch_pb2 import Membership
 from moorage.api.jobs.v1.internal_pb2 import AttemptRecord, Shape
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, Cause, RunStatus
+from moorage.wire.references import SECRETS
 from moorage.wire.sweeps import variable_of
 from moorage.wire.times import timestamp
 from moorage_chassis.world import World
@@ -194,7 +195,7 @@ def _run_message(run: Run, gangs: Sequence[Sequence[Attempt]], message: str) -> 
 
 
 def _membership(run: Run) -> Membership:
-    values = {name: run.spec.env[variable_of(name)] for name in run.axes.split()}
+    values = {name: SECRETS.fill(run.spec.env[variable_of(name)], {}) for name in run.axes.split()}
     return Membership(sweep_id=run.parent_id or "", index=run.replica_num, values=values)
 
 

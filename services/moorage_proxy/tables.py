@@ -36,6 +36,7 @@ class Gateway(Base):
     project: Mapped[str]
     name: Mapped[str]
     domain: Mapped[str] = mapped_column(unique=True)
+    submitted_domain: Mapped[str] = mapped_column(default="")  # before the admin policies
     is_default: Mapped[bool]
     spec: Mapped[GatewaySpec] = mapped_column(Proto(GatewaySpec))
 

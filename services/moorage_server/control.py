@@ -22,7 +22,7 @@ from moorage_server.settings import read_settings, remember
 
 def start_detached(layout: Layout, flags: Mapping[str, Any]) -> tuple[Settings, bool]:
     """Returns when the server is ready: its settings, and whether it had to be started."""
-    with _turn(layout):
+    with turn(layout):
         if running := running_settings(layout, flags):
             _await_ready(layout)
             return running, False
@@ -40,7 +40,7 @@ def run_in_foreground(layout: Layout, flags: Mapping[str, Any], on_ready: Callab
     from moorage_server.running import run_server  # large, and a detached start does not need it
 
     with ExitStack() as starting:
-        starting.enter_context(_turn(layout))
+        starting.enter_context(turn(layout))
         if running := running_settings(layout, flags):
             raise FailedPrecondition(f"The server is already running on port {running.port}. `moorage down` stops it.")
         settings = _prepare(layout, flags)
@@ -60,7 +60,7 @@ def stop(layout: Layout) -> bool:
     """Returns whether anything ran."""
     if not layout.run.exists():
         return False
-    with _turn(layout):
+    with turn(layout):
         server = pid_files.stop([PidFile(layout.pid_file("server"))])  # first, or it would restart the others
         return pid_files.stop(_helpers(layout)) or server
 
@@ -70,7 +70,7 @@ def _helpers(layout: Layout) -> list[PidFile]:
 
 
 @contextmanager
-def _turn(layout: Layout) -> Iterator[None]:
+def turn(layout: Layout) -> Iterator[None]:
     """Commands that start at the same moment must start one server."""
     try:
         layout.create()

@@ -2,6 +2,7 @@
 
 import base64
 import gc
+import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -11,7 +12,10 @@ from moorage.config.server import SQLITE, Settings
 from moorage.home import write_private
 from moorage_server.layout import SERVICES, Layout, socket_of
 
+log = logging.getLogger(__name__)
+
 TARGETS = {name: f"unix:{socket_of(name)}" for name in SERVICES}
+TAKE_SPECS = frozenset({"instances", "volumes", "jobs", "proxy"})
 
 
 def key(layout: Layout, name: str) -> str:
@@ -30,11 +34,14 @@ async def hosting(
     gc.disable()  # loading makes little garbage, and looking for it would slow the start
     # Imported here, since a supervisor of split services needs none of this.
     from moorage_chassis.host import host
+    from moorage_chassis.policies.vetting import Policies
     from moorage_chassis.service import Chassis, Wiring
     from moorage_chassis.world import World
     from moorage_server.builders import build
 
     async with AsyncExitStack() as stack:
+        plugins = () if TAKE_SPECS.isdisjoint(names) else settings.plugins
+        policies = await stack.enter_async_context(Policies(plugins, settings.plugin_timeout).running())
         for name in names:
             address = listen or peers[name]
             wiring = Wiring(
@@ -48,8 +55,10 @@ async def hosting(
                 encryption_key=key(layout, "encryption"),
                 trace_collector=settings.trace_collector,
             )
-            chassis = Chassis(wiring, World())
+            chassis = Chassis(wiring, World(), policies)
             await stack.enter_async_context(host(chassis, build(name, chassis, settings, layout)))
+        if len(chassis.vault.key_ids) > 1:
+            log.warning("a rotation of the encryption key was cut short: run `moorage rotate-key encryption` again")
         gc.freeze()  # or every full collection would stop all calls to walk what was imported
         gc.enable()
         yield

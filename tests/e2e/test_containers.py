@@ -10,6 +10,7 @@ import pytest
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus, Runtime
 from moorage_agent.leftovers import Leftovers
 from moorage_agent.runtimes.engine import Engine
+from tests.support import leaks
 from tests.support.burning import assert_reads_as_it_burns
 from tests.support.docker_engine import PASSWORD, REGISTRY, USERNAME, DockerEngine
 from tests.support.installation import Installation, attempt_of
@@ -148,11 +149,14 @@ def test_a_private_image_is_pulled_with_registry_auth_and_shows_progress(moorage
     refused, _ = moorage.finish("true", image=image, registry_auth={"username": USERNAME, "password": "wrong"})
     assert attempt_of(refused).termination_reason == AttemptReason.creating_container_error
     assert "Cannot pull" in refused.status_message
-    run = moorage.submit("wc -c < /weights", image=image, registry_auth={"username": USERNAME, "password": PASSWORD})
+    moorage.client.secrets.set("registry", PASSWORD)
+    auth = {"username": USERNAME, "password": "${{ secrets.registry }}"}
+    run = moorage.submit("wc -c < /weights", image=image, registry_auth=auth)
     versions = list(moorage.client.watch(run.id))
     assert any(version.status_message.startswith(f"Pulling `{image}`: ") for version in versions)
     assert int(moorage.output(run)) == 30 << 20
     assert {version.spec.registry_auth.ByteSize() for version in versions} == {0}
+    leaks.assert_kept_secret(moorage, PASSWORD, [run.name, "registry"])
 
 
 def test_a_program_that_the_image_lacks_is_named(moorage):

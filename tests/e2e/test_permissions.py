@@ -41,7 +41,7 @@ TABLE = [
         GetUpload CreateUpload ReadLogs OpenTunnel GetTraffic GetJobMetrics WatchJobMetrics ScrapeProject
         ListInstances GetInstance DeleteInstance DrainInstance TrustHostKey SweepMachines
         PlanFleet ApplyFleet GetFleet ListFleets DeleteFleet CreateInvitation
-        ApplyVolume GetVolume ListVolumes DeleteVolume SweepVolumes
+        PlanVolume ApplyVolume GetVolume ListVolumes DeleteVolume SweepVolumes
         ListBackends ListOffers ListGpus GetGateway ListGateways
         GetCostReport ListEvents WatchEvents ListLimits""",
     ),
@@ -49,13 +49,13 @@ TABLE = [
     (
         from_rank("admin"),
         """UpdateProject CreateServiceAccount SetSecret DeleteSecret SetBackend DeleteBackend
-        ApplyGateway DeleteGateway InviteEnvoy EvictEnvoy SetLimit DeleteLimit
+        PlanGateway ApplyGateway DeleteGateway InviteEnvoy EvictEnvoy SetLimit DeleteLimit
         ListWebhooks SetWebhook TestWebhook DeleteWebhook""",
     ),
     (from_rank("global admin"), "ListUsers CreateUser UpdateUser DeleteUser RotateSigningKey Scrape"),
     (
         {"agent"},
-        """Heartbeat DownloadBundle WatchAssignments ReportAttempts DownloadUpload AppendLog PushSamples
+        """Heartbeat DownloadBundle WatchAssignments ReportAttempts ReadSecrets DownloadUpload AppendLog PushSamples
         WatchDials AnswerDial WatchDeletions ReportDeletion""",
     ),
     (set(), "CheckEnvoy Check DeltaAggregatedResources StreamLoadStats StreamMetrics"),

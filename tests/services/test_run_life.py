@@ -181,7 +181,7 @@ async def test_a_sweep_makes_members_as_max_parallel_and_a_hold_allow_and_reruns
     assert (await jobs.get("grid")).status_message == "1 of 4 members done, 1 failed, 2 stopped"
 
     def rerun(tx, run):
-        sweeps.rerun(tx, VAULT, run, 1, is_admin=True)
+        sweeps.rerun(tx, VAULT, run, *sweeps.resubmission(tx.session, VAULT, run, is_admin=True), 1)
 
     first = await jobs.get("grid")
     await jobs.to_run("grid", rerun, actor="root")

@@ -90,11 +90,6 @@ def test_registry_auth_takes_values_from_env_and_the_shell():
     assert (spec.registry_auth.username, spec.registry_auth.password) == ("me", "pa$$${{x")
 
 
-def test_a_secret_is_refused_by_name():
-    with pytest.raises(InvalidArgument, match=r"run.yml:3: `env.A` has `\$\{\{ secrets.token }}`, which is refused"):
-        spec_of(TASK + "env: {A: '${{ secrets.token }}'}")
-
-
 def test_the_default_file_is_moorages_and_then_dstacks():
     assert default_file(write(".dstack.yml").parent).name == ".dstack.yml"
     assert default_file(write(".moorage.yml").parent).name == ".moorage.yml"

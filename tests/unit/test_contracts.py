@@ -6,7 +6,7 @@ from moorage.api.common.v1.access_pb2 import Permission
 from moorage.wire.contracts import all_services, public_services
 from moorage_chassis.rpc.access import ROLE_FOR
 
-SAFE_TO_REPEAT = ("PlanRun", "PlanFleet", "CreateUpload", "SweepMachines", "SweepVolumes")
+SAFE_TO_REPEAT = ("PlanRun", "PlanFleet", "PlanVolume", "PlanGateway", "CreateUpload", "SweepMachines", "SweepVolumes")
 METHODS = [method for service in all_services() for method in service.methods]
 
 

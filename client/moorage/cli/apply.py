@@ -23,7 +23,7 @@ from moorage.cli.fleet_changes import apply_fleet
 from moorage.cli.forwarding import check_address
 from moorage.cli.gateway import apply_gateway
 from moorage.cli.output import print_json, progress, say
-from moorage.cli.plan import show_plan
+from moorage.cli.plan import show_plan, show_policy_changes
 from moorage.cli.volume import apply_volume
 from moorage.errors import AlreadyExists, FailedPrecondition
 from moorage.sdk.client import Client
@@ -138,9 +138,11 @@ def _plan(client: Client, spec: RunSpec, max_offers: int, verbose: bool, *, forc
         spec = _upload(client, spec)  # its files are part of the difference
         plan = client.plan(spec, max_offers=max_offers)
     if plan.rolls or not is_update:
-        show_plan(client.project, spec, plan, verbose)
+        show_plan(client.project, plan, verbose)
         if plan.HasField("active_run") and plan.refusal:
             raise FailedPrecondition(f"No host can fit the new `{spec.name}`, so the unfinished one is left alone.")
+    else:
+        show_policy_changes(plan.policy_changes)
     if is_update:
         service.show_changes(plan)
     return spec, plan

@@ -70,6 +70,13 @@ def inactivity(run: Run) -> str:
     return f"after {format_duration(limit)} without a connection" if limit else "only when it is told to"
 
 
+def live_key(run: Run, key: str) -> str:
+    """Its `priority`, `max_duration` or `max_cost`, which a policy may have made other than was asked."""
+    spec, limit = run.spec, run.spec.max_duration.ToTimedelta()
+    values = {"max_duration": limit and format_duration(limit), "max_cost": spec.max_cost and f"{spec.max_cost:g}"}
+    return str(spec.priority if key == "priority" else values[key] or "off")
+
+
 def idle_rule(spec: RunSpec) -> str:
     rule, window = spec.utilization_policy, spec.utilization_policy.time_window.ToTimedelta()
     if not rule.min_gpu_utilization:

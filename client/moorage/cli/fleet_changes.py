@@ -9,6 +9,7 @@ from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, InstanceSt
 from moorage.cli import describe, offer_tables, options
 from moorage.cli.host_tables import show_hosts
 from moorage.cli.output import print_facts, print_json, progress, say
+from moorage.cli.plan import show_policy_changes
 from moorage.sdk.client import Client
 from moorage.units import count_of, dollars
 
@@ -20,7 +21,8 @@ def apply_fleet(
 ) -> bool:
     """Returns whether no host is failing."""
     plan = client.fleets.plan(spec, max_offers=max_offers)
-    _show_plan(client.project, spec, plan)
+    _show_plan(client.project, plan.effective_spec, plan)
+    show_policy_changes(plan.policy_changes)
     if plan.offers.sources:
         offer_tables.show_offers(plan.offers, verbose, err=True, outlook="They are tried in this order.")
         say("")

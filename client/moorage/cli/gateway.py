@@ -9,6 +9,7 @@ import click
 from moorage.api.proxy.v1.gateways_pb2 import Gateway, GatewaySpec, ListGatewaysResponse
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_facts, print_json, print_table, say
+from moorage.cli.plan import show_policy_changes
 from moorage.errors import InvalidArgument, NotFound
 from moorage.sdk.client import Client
 from moorage.wire.gateway_rules import DEFAULT_NAME, domain_of
@@ -113,8 +114,9 @@ def evict(name: str, envoy_id: str, project: str | None) -> None:
     say(f"Evicted `{envoy_id}`.")
 
 
-def apply_gateway(client: Client, spec: GatewaySpec, *, yes: bool, as_json: bool) -> bool:
+def apply_gateway(client: Client, given: GatewaySpec, *, yes: bool, as_json: bool) -> bool:
     """Returns whether it works."""
+    spec = (plan := client.gateways.plan(given)).effective_spec
     name, domain, earlier = spec.name or DEFAULT_NAME, domain_of(spec, client.project), ""
     with suppress(NotFound):
         earlier = client.gateways.get(name).spec.domain
@@ -126,9 +128,10 @@ def apply_gateway(client: Client, spec: GatewaySpec, *, yes: bool, as_json: bool
     }
     print_facts(facts, err=True)
     say("")
+    show_policy_changes(plan.policy_changes)
     if not yes:
         options.confirm("Update the gateway?" if earlier else "Make the gateway?", default=True)
-    applied = _apply(client, spec)
+    applied = _apply(client, given)
     if as_json:
         print_json(applied)
     if applied.problem:

@@ -64,6 +64,7 @@ COMMANDS = {
     "token": "moorage.cli.token:token",
     "secret": "moorage.cli.secret:secret",
     "recover": "moorage_server.recovery:recover",
+    "rotate-key": "moorage_server.key_commands:rotate_key",
     "completion": "moorage.cli.setup:completion",
 }
 

@@ -1,16 +1,27 @@
 """Shows a run's plan: existing hosts first, and then offers."""
 
+from collections.abc import Sequence
+
+from moorage.api.common.v1.changes_pb2 import Change
 from moorage.api.jobs.v1.runs_pb2 import RunPlan, Verdict
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.cli import describe, describe_batch, offer_tables
-from moorage.cli.output import print_facts, print_table, say
+from moorage.cli.output import Styled, print_facts, print_table, say
 from moorage.sdk.git import without_credentials
 from moorage.wire.nodes import groups_of, node_count
 
 HOSTS_SHOWN = 5
 
 
-def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None:
+def show_policy_changes(changes: Sequence[Change]) -> None:
+    if changes:
+        rows = ((each.policy, each.field, Styled(each.before, "red"), Styled(each.after, "green")) for each in changes)
+        print_table(rows, ("POLICY", "CHANGES", "FROM", "TO"), err=True)
+        say("")
+
+
+def show_plan(project: str, plan: RunPlan, verbose: bool) -> None:
+    spec = plan.effective_spec
     groups = spec.service.groups or groups_of(spec)
     facts = {
         "Run": spec.name or "(a generated name)",
@@ -29,6 +40,7 @@ def show_plan(project: str, spec: RunSpec, plan: RunPlan, verbose: bool) -> None
     }
     print_facts(facts, err=True)
     say("")
+    show_policy_changes(plan.policy_changes)
     rows = (
         (each.placement.instance, describe.runtime(each.placement), describe.share(each.placement), each.reason)
         for each in plan.candidates[:HOSTS_SHOWN]

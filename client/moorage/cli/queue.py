@@ -98,7 +98,7 @@ def update(name: str, as_json: bool, project: str | None, **flags: str | None) -
         say(f"`{run.name}` now stops {describe.inactivity(run)}.")
     if changes := {key: value for key, value in terms.items() if key in given}:
         run = client.queue.change(name, **changes)
-        say(f"`{run.name}` now has {', '.join(f'`{key}: {given[key]}`' for key in changes)}.")
+        say(f"`{run.name}` now has {', '.join(f'`{key}: {describe.live_key(run, key)}`' for key in changes)}.")
     if as_json:
         print_json(run)
 

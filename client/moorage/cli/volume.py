@@ -10,6 +10,7 @@ from moorage.api.volumes.v1.states_pb2 import Attachment, VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import ListVolumesResponse, Volume, VolumeSpec
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_facts, print_json, print_table, progress, say
+from moorage.cli.plan import show_policy_changes
 from moorage.errors import NotFound
 from moorage.sdk.client import Client
 from moorage.units import format_duration, format_gb
@@ -60,9 +61,10 @@ def delete(names: tuple[str, ...], yes: bool, project: str | None) -> None:
     delete_volumes(options.connect(project), names, yes=yes)
 
 
-def apply_volume(client: Client, spec: VolumeSpec, *, yes: bool, detach: bool, as_json: bool) -> bool:
+def apply_volume(client: Client, given: VolumeSpec, *, yes: bool, detach: bool, as_json: bool) -> bool:
     """Returns whether it has not failed."""
-    exists = False
+    plan, exists = client.volumes.plan(given), False
+    spec = plan.effective_spec
     with suppress(NotFound):
         exists = bool(spec.name) and client.volumes.get(spec.name).status != VolumeStatus.failed
     limit = spec.auto_cleanup_duration.ToTimedelta()
@@ -76,9 +78,10 @@ def apply_volume(client: Client, spec: VolumeSpec, *, yes: bool, detach: bool, a
     }
     print_facts(facts, err=True)
     say("")
+    show_policy_changes(plan.policy_changes)
     if not yes:
         options.confirm("Update the volume?" if exists else "Make the volume?", default=True)
-    applied = client.volumes.apply(spec)
+    applied = client.volumes.apply(given)
     with progress() as show:
         while not detach and applied.status == VolumeStatus.submitted:
             show(applied.status_message)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from moorage.config.interpolation import uses_in
 from moorage.config.meanings import meaning_of
 from moorage.config.model import Model, is_dropped, models_in
 from moorage.config.placement import Schedule
@@ -16,6 +17,11 @@ Advice = Iterator[tuple[KeyPath, str]]
 
 
 def advice_on(configuration: Model) -> Advice:
+    for use in uses_in(configuration):
+        if "commands" in use.path and use.variable.startswith("secrets.") and not use.problem:
+            reference = f"${{{{ {use.variable} }}}}"
+            advice = f"Add {quoted(f'NAME={reference}')} to `env`, and write `$NAME`"
+            yield use.path, f"has {quoted(reference)}, which stays as it is in commands. {advice}"
     for path, model in models_in(configuration):
         for key in model.model_fields_set:
             if is_dropped(type(model).model_fields[key]):

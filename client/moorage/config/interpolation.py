@@ -1,11 +1,12 @@
 """`${{ namespace.name }}` in the keys that take it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from moorage.config.model import Model
 from moorage.config.problems import KeyPath, quoted
+from moorage.wire.references import Piece
 from moorage.wire.sweeps import REFERENCE
 
 # `$$` stands for `$` only where a shell would read that `$`, so that a lone `$$` is still the shell's process id.
@@ -67,15 +68,22 @@ def uses_in(configuration: Model, *, for_sweep: bool = False) -> Iterator[Use]:
 
 
 def fill(text: str, value_of: Callable[[str], str]) -> str:
+    """A secret stays as it is written, since it is put only into `env` and `registry_auth`."""
+    pieces = pieces_of(text, lambda name: [f"${{{{ {name} }}}}" if name.startswith("secrets.") else value_of(name)])
+    return "".join(map(str, pieces))
+
+
+def pieces_of(text: str, expand: Callable[[str], Iterable[Piece]]) -> Iterator[Piece]:
     """A node's address and a member's value are left for the server, which alone knows them."""
-
-    def filled(match: re.Match[str]) -> str:
-        variable = (match[1] or "").strip()
+    end = 0
+    for match in _SPECIAL.finditer(text):
+        yield text[end : match.start()]
+        end, variable = match.end(), (match[1] or "").strip()
         if any(_VARIABLES[kind].fullmatch(variable) for kind in ("address", "matrix")):
-            return f"${{{{ {variable} }}}}"
-        return "$" if match.group() == "$$" else value_of(variable)
-
-    return _SPECIAL.sub(filled, text)
+            yield f"${{{{ {variable} }}}}"
+        else:
+            yield from ["$"] if match.group() == "$$" else expand(variable)
+    yield text[end:]
 
 
 def _problem(variable: str, kinds: tuple[str, ...], declared: dict[str, Any], *, is_sweep: bool) -> str:

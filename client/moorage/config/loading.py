@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from moorage.config import initialized
 from moorage.config.advice import advice_on
 from moorage.config.entries import Repo
 from moorage.config.infrastructure import Fleet, Gateway, Volume
-from moorage.config.interpolation import fill, uses_in
+from moorage.config.interpolation import uses_in
 from moorage.config.placement import Placement, Profiles, Retry
 from moorage.config.problems import ConfigError, Problem, quoted
 from moorage.config.profiles import FoundProfile, find_profile
@@ -103,7 +104,7 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
             continue
         assert isinstance(found.model, Runnable)
         task = _with_repo(_layered(found.model, choices.keys, profile, warn), folder, choices)
-        specs.append(spec := run_spec(task, folder, _variables(task, choices)))
+        specs.append(spec := run_spec(task, folder, partial(_value_of, choices)))
         for warning in _unsent_warnings(found, spec, folder):
             warn(warning.in_file(reading.file, "warning: "))
     return specs
@@ -241,11 +242,5 @@ def _variable_problems(env: Mapping[str, str | None], variables: Mapping[str, st
     ]
 
 
-def _variables(task: Runnable, choices: Choices) -> Callable[[str], str]:
-    def value_of(variable: str) -> str:
-        if variable == "run.args":
-            return shlex.join(choices.arguments)
-        written = task.env[name := variable.removeprefix("env.")]
-        return choices.variables[name] if written is None else fill(written, value_of)
-
-    return value_of
+def _value_of(choices: Choices, variable: str) -> str:
+    return shlex.join(choices.arguments) if variable == "run.args" else choices.variables[variable.removeprefix("env.")]

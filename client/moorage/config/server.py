@@ -80,6 +80,12 @@ def _network(text: str) -> str:
         raise ValueError("must be an IP address, or a network such as `10.0.0.0/8`") from None
 
 
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("has one name twice")
+    return names
+
+
 def _listed(value: Any) -> Any:
     """A variable can hold a list only as text."""
     return value.split(",") if isinstance(value, str) else value
@@ -353,8 +359,10 @@ class Settings(Model):
     """dstack's keys for secrets at rest."""
     default_permissions: Permissions = Permissions()
     """What users who are not admins may do."""
-    plugins: list[Name] = []
-    """dstack's server plugins."""
+    plugins: Annotated[list[Name], BeforeValidator(_listed), AfterValidator(_distinct)] = []
+    """The [admin policies](policies.md) to switch on, in the order in which they see a spec."""
+    plugin_timeout: Annotated[Duration, _between("0.1s", "20s")] = 10
+    """How long one of them may take for one spec, up to 20s. The default is 10s."""
 
     @model_validator(mode="after")
     def _ports_of_their_own(self) -> Self:

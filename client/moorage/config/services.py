@@ -17,9 +17,8 @@ from moorage.wire.service_rules import HEADER_NAME
 DEFAULT_SERVICE_PORT = 80
 _ONE_LEVEL_ONLY = ("nodes", "image", "python", "nvcc", "docker", "privileged", "spot_policy", "reservation")
 
-UrlPath = Annotated[
-    Text, Field(max_length=2048), matching(re.compile(r"/\S*"), "must start with `/`, and have no spaces")
-]
+_URL_PATH = re.compile(r"/(?>\$\{\{ *env\.\w+ *}}|\S)*")  # a variable's reference may have spaces
+UrlPath = Annotated[Text, Field(max_length=2048), matching(_URL_PATH, "must start with `/`, and have no spaces")]
 HeaderName = Annotated[str, matching(HEADER_NAME, "is not a header's name")]
 
 

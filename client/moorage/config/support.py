@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.config.infrastructure import Gateway, Volume
+from moorage.config.infrastructure import Fleet, Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
 from moorage.config.placement import Reference
@@ -39,8 +39,7 @@ REFUSED_BY_TYPE = {
     "volume": {},
 }
 REFUSED_IN_SETTINGS = {
-    "encryption": "Moorage makes its own key, in the `keys` folder of its home",
-    "plugins": "Moorage loads no plugins",
+    "encryption": "Moorage keeps its own key in its home, and `moorage rotate-key encryption` replaces that",
 }
 REFUSED_IN_BACKENDS = {
     key: _NO_RENTING
@@ -65,8 +64,8 @@ def refusals_of(model: Model, run_type: str = "task") -> Refusals:
     else:
         yield from _refused_keys(model, REFUSED_BY_TYPE[getattr(model, "type", run_type)], ())
         for use in uses_in(model):
-            if use.variable.startswith("secrets."):
-                advice = "Moorage stores no secrets. List the name in `env` without a value, to take it from your shell"
+            if use.variable.startswith("secrets.") and isinstance(model, Fleet):
+                advice = "only runs get secrets. List the name in `env` without a value, to take it from your shell"
                 yield use.path, f"has `${{{{ {use.variable} }}}}`, which is refused: {advice}"
             elif ".replicas[" in use.variable:
                 why = "replicas come and go" if isinstance(model, Service) else "a task has `nodes`, not `replicas`"

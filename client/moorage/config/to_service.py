@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.api.jobs.v1 import service_spec_pb2 as pb
-from moorage.config.interpolation import fill
+from moorage.config.interpolation import fill, pieces_of
 from moorage.config.placement import Reference
 from moorage.config.problems import KeyPath
 from moorage.config.services import Probe, ReplicaGroup, Service
 from moorage.config.to_parts import resources_message, seconds, venue_message
+from moorage.wire import references
 from moorage.wire.replicas import OVERRIDES
 
 
@@ -80,7 +81,8 @@ def _ingress(service: Service) -> pb.Ingress:
 def _probe(probe: Probe) -> pb.Probe:
     def for_the_server(text: str) -> str:
         """It fills in the variables, so that a secret one is not stored in the open."""
-        return fill(text, lambda variable: f"${{{{ {variable} }}}}")
+        pieces = pieces_of(text, lambda variable: [references.Reference(variable.removeprefix("env."))])
+        return references.VARIABLES.join(pieces)
 
     return pb.Probe(
         **probe.model_dump(include={"ready_after", "unready_after", "until_ready"}, exclude_none=True),

@@ -1,14 +1,15 @@
 """A run's configuration as the API's messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from moorage.api.jobs.v1 import batch_pb2, spec_pb2
-from moorage.config.interpolation import fill
+from moorage.config.interpolation import fill, pieces_of
 from moorage.config.runs import DevEnvironment, Run, Task
 from moorage.config.services import Service
 from moorage.config.to_parts import limit_message, resources_message, seconds, venue_message
 from moorage.config.to_service import service_message
+from moorage.wire.references import SECRETS, Piece, Reference
 
 _SAME_NAME = {
     "name", "image", "python", "nvcc", "shell", "working_dir", "entrypoint", "user", "privileged", "priority",
@@ -27,11 +28,11 @@ _CONDITIONS = {
 
 
 def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2.RunSpec:
-    """Local paths count from `folder`. `value_of` gives a variable such as `run.args` or `env.HF_TOKEN`."""
+    """Local paths count from `folder`. `value_of` gives a variable such as `run.args`, or `env.NAME` from the shell."""
     spec = spec_pb2.RunSpec(
         **run.model_dump(include=_SAME_NAME, exclude_none=True),
         commands=[fill(command, value_of) for command in getattr(run, "commands", ())],
-        env={name: fill(value, value_of) for name, value in run.env.items() if value is not None},
+        env={name: _with_secrets(value, run, value_of) for name, value in run.env.items() if value is not None},
         secret_env={name: value_of(f"env.{name}") for name, value in run.env.items() if value is None},
         resources=resources_message(run.resources),
         max_duration=seconds(run.max_duration or None),
@@ -71,8 +72,8 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
         )
     if auth := run.registry_auth:
         spec.registry_auth.username, spec.registry_auth.password = (
-            fill(auth.username, value_of),
-            fill(auth.password, value_of),
+            _with_secrets(auth.username, run, value_of),
+            _with_secrets(auth.password, run, value_of),
         )
     if run.retry:
         events = (f"RETRY_EVENT_{event.upper().replace('-', '_')}" for event in run.retry.on_events or ())
@@ -97,6 +98,19 @@ def run_spec(run: Run, folder: Path, value_of: Callable[[str], str]) -> spec_pb2
             skip_if_exists=repo.if_exists == "skip",
         )
     return spec
+
+
+def _with_secrets(text: str, run: Run, value_of: Callable[[str], str]) -> str:
+    """Only what the file writes as a secret's reference is one for the server: no escape, and no value of the shell."""
+
+    def secret(variable: str) -> Iterable[Piece]:
+        return [Reference(variable.removeprefix("secrets."))] if variable.startswith("secrets.") else []
+
+    def expand(variable: str) -> Iterable[Piece]:
+        written = run.env.get(variable.removeprefix("env."))
+        return secret(variable) or ([value_of(variable)] if written is None else pieces_of(written, secret))
+
+    return SECRETS.join(pieces_of(text, expand))
 
 
 def _queue_terms(run: Run) -> spec_pb2.RunSpec:

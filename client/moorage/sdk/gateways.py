@@ -21,6 +21,10 @@ class Gateways:
     def get(self, name: str) -> pb.Gateway:
         return self._call(lambda: self._stub.GetGateway(pb.GetGatewayRequest(project=self._project, name=name)))
 
+    def plan(self, spec: pb.GatewaySpec) -> pb.GatewayPlan:
+        request = pb.PlanGatewayRequest(project=self._project, spec=spec)
+        return self._call(lambda: self._stub.PlanGateway(request))
+
     def apply(self, spec: pb.GatewaySpec) -> pb.Gateway:
         request = pb.ApplyGatewayRequest(project=self._project, spec=spec, request_id=new_id())
         return self._call(lambda: self._stub.ApplyGateway(request))

@@ -23,6 +23,10 @@ class Volumes:
         request = pb.GetVolumeRequest(project=self._project, name=name)
         return self._connection.call(lambda: self._stub.GetVolume(request))
 
+    def plan(self, spec: pb.VolumeSpec) -> pb.VolumePlan:
+        request = pb.PlanVolumeRequest(project=self._project, spec=spec)
+        return self._connection.call(lambda: self._stub.PlanVolume(request))
+
     def apply(self, spec: pb.VolumeSpec) -> pb.Volume:
         request = pb.ApplyVolumeRequest(project=self._project, spec=spec, request_id=new_id())
         return self._connection.call(lambda: self._stub.ApplyVolume(request))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -13,7 +14,6 @@ from moorage.wire.messages import copy_of
 from moorage.wire.times import duration
 
 WINDOWS = (30, 60, 300)
-ENV_REFERENCE = re.compile(r"\$\{\{ *env\.(\w+) *}}")
 OVERRIDES = ("nodes", "image", "python", "nvcc", "docker", "privileged")
 _DEFAULT_SECONDS = {
     "drain_timeout": 300,
@@ -83,6 +83,14 @@ def probes_of(service: Service) -> list[Probe]:
             until_ready=True,  # a busy model's queue would look like a failure, and take it out when it is most needed
         )
     ]
+
+
+def rewrite_probes(probes: Iterable[Probe], rewrite: Callable[[str], str]) -> None:
+    """Each of their texts that may name a variable."""
+    for probe in probes:
+        probe.url, probe.body = rewrite(probe.url), rewrite(probe.body)
+        for header in probe.headers:
+            header.value = rewrite(header.value)
 
 
 def names_its_port(spec: RunSpec) -> bool:

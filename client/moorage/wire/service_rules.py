@@ -10,7 +10,8 @@ from moorage.api.jobs.v1.service_spec_pb2 import Ingress, Probe, RateLimit, Repl
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.errors import Violation
 from moorage.wire.queue_rules import queue_problems
-from moorage.wire.replicas import ENV_REFERENCE, OVERRIDES, WINDOWS, replica_groups, replica_spec, span
+from moorage.wire.references import VARIABLES
+from moorage.wire.replicas import OVERRIDES, WINDOWS, replica_groups, replica_spec, span
 from moorage.wire.spec_rules import MAX_GROUPS, MAX_SPEC_SIZE, NAME, NAME_RULE, Problems, violations_of
 from moorage.wire.sweeps import widest_member
 
@@ -134,7 +135,7 @@ def _probe(probe: Probe, spec: RunSpec) -> Problems:
     for field, text in texts.items():
         if len(text) > MAX_TEXT:
             yield field, f"may have at most {MAX_TEXT:,} characters"
-        for name in ENV_REFERENCE.findall(text):
+        for name in VARIABLES.names_in(text):
             if name not in spec.env and name not in spec.secret_env:
                 yield field, f"names the variable `{name[:60]}`, which `env` lacks"
 

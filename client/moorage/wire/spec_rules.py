@@ -14,6 +14,7 @@ from moorage.api.jobs.v1.spec_pb2 import Port, RetryEvent, RunSpec, StartupOrder
 from moorage.errors import Violation
 from moorage.wire.backends import BACKENDS, backend_named
 from moorage.wire.nodes import ADDRESS, node_count, rank_of
+from moorage.wire.references import SECRETS
 from moorage.wire.renting import tag_problem
 
 NAME = re.compile(r"[a-z][a-z0-9-]{1,40}")
@@ -36,6 +37,7 @@ MAX_VOLUMES = 10
 MAX_ALTERNATIVES = 20
 MAX_CHOICES = 1000
 MAX_PATH = 1024
+MAX_SECRET_USES = 100
 # Linux takes no argument or variable above 128 KiB, and the commands become one argument.
 MAX_ARGUMENT = 100 << 10
 COMMAND_OVERHEAD = 64
@@ -186,8 +188,16 @@ def variable_problems(env: Mapping[str, str], secret_env: Mapping[str, str]) -> 
         yield f"env.{name[:60]}", "is in `secret_env` too"
 
 
+def secrets_named_in(spec: RunSpec) -> list[str]:
+    """Each as often as it is named."""
+    texts = (*spec.env.values(), spec.registry_auth.username, spec.registry_auth.password)
+    return [name for text in texts for name in SECRETS.names_in(text)]
+
+
 def _environment(spec: RunSpec) -> Problems:
-    return variable_problems(spec.env, spec.secret_env)
+    yield from variable_problems(spec.env, spec.secret_env)
+    if len(secrets_named_in(spec)) > MAX_SECRET_USES:
+        yield "env", f"may use secrets at most {MAX_SECRET_USES} times"
 
 
 def _timing(spec: RunSpec) -> Problems:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, MutableSequence
 from moorage.api.jobs.v1.batch_pb2 import SweepSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire.messages import copy_of
+from moorage.wire.references import SECRETS
 from moorage.wire.shell_words import POSIX_SHELLS, Quoting, is_inert, quotings
 from moorage.wire.variables import with_prefixes
 
@@ -69,10 +70,18 @@ def _filled(spec: RunSpec, index: int, values: Mapping[str, str]) -> RunSpec:
     member.ClearField("depends_on")
     for _, commands in scripts_of(member):
         commands[:] = [_command(spec, command, values) for command in commands]
-    member.env.update({name: REFERENCE.sub(lambda match: values[match[1]], text) for name, text in spec.env.items()})
+    member.env.update({name: _variable(text, values) for name, text in spec.env.items()})
     member.env.update(with_prefixes({"SWEEP_INDEX": index, "SWEEP_SIZE": member_count(spec.sweep)}))
-    member.env.update({variable_of(name): value for name, value in values.items()})
+    member.env.update({variable_of(name): SECRETS.join([value]) for name, value in values.items()})
     return member
+
+
+def _variable(text: str, values: Mapping[str, str]) -> str:
+    """A value stays text, even if it looks like a secret's reference, or completes one."""
+    return SECRETS.join(
+        REFERENCE.sub(lambda match: values[match[1]], piece) if isinstance(piece, str) else piece
+        for piece in SECRETS.split(text)
+    )
 
 
 def _command(spec: RunSpec, command: str, values: Mapping[str, str]) -> str:

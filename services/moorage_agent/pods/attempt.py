@@ -20,6 +20,7 @@ from moorage.wire.backoff import Backoff
 from moorage.wire.job_paths import KIT
 from moorage.wire.pods import Pod
 from moorage_agent.downloads import Downloads
+from moorage_agent.job_secrets import Secrets
 from moorage_agent.pods import endings, sessions
 from moorage_agent.pods.cluster import Cluster, ClusterError
 from moorage_agent.pods.entering import Entrance
@@ -52,6 +53,7 @@ class Surroundings:
     shipper: Shipper
     downloads: Downloads
     gauge: PodGauge
+    secrets: Secrets
 
 
 class PodAttempt:
@@ -139,6 +141,7 @@ class PodAttempt:
                 return pod or last
             last = pod
             if launch and not is_open and not pods.is_past_gate(pod):
+                launch = await around.secrets.complete(self._id, launch, self._say)
                 if launch.deliveries:
                     self._say("Fetching its files")
                 digests = {delivery.upload for delivery in launch.deliveries}

@@ -20,6 +20,7 @@ from moorage.wire.backoff import Backoff
 from moorage.wire.channels import with_token
 from moorage.wire.watch import follow
 from moorage_agent.downloads import Downloads
+from moorage_agent.job_secrets import Secrets
 from moorage_agent.pods.attempt import PodAttempt, Surroundings
 from moorage_agent.pods.cluster import Cluster
 from moorage_agent.pods.gauge import PodGauge
@@ -52,6 +53,7 @@ class BerthAgent:
             Shipper(bulk),
             Downloads(bulk, folder),
             PodGauge(self._outbox),
+            Secrets(self._control),
         )
         self._attempts: dict[str, PodAttempt] = {}
         self._tunnels = Tunnels(tunnels, self._attempts, self._archive)

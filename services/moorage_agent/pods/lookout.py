@@ -12,7 +12,7 @@ from moorage_agent.pods.cluster import ClusterError
 from moorage_agent.pods.entering import Entrance
 from moorage_agent.serving import sockets
 from moorage_agent.serving.lookout import waiting_for_port
-from moorage_agent.serving.probes import Prober, judged
+from moorage_agent.serving.probes import Prober, fill_probes, judged
 
 # Each look starts a process in the pod, through three hops.
 FIRST_POLL = 0.1
@@ -48,12 +48,9 @@ class PodLookout:
     async def run(self) -> None:
         """While the cluster does not answer, the replica is taken to be as it was."""
         pause, wanted = FIRST_POLL, [self._probing.port]
-        while True:
-            with suppress(ClusterError):
-                offered = (await self._entrance.ask('echo "$PORT"')).strip()
-                wanted[:0] = [int(offered)] if offered.isdecimal() and len(offered) < 6 else []
-                break
-            await asyncio.sleep(SLOWEST_POLL)
+        offered = await self._variable("PORT")
+        wanted[:0] = [int(offered)] if offered.isdecimal() and len(offered) < 6 else []
+        await fill_probes(self._probing.probes, self._variable)
         while True:
             with suppress(ClusterError):
                 ports = await open_ports(self._entrance)
@@ -62,6 +59,13 @@ class PodLookout:
                 else:
                     self._publish(Health(message=waiting_for_port(self._probing.port, ports)))
             await asyncio.sleep(pause := min(pause * 1.2, SLOWEST_POLL))
+
+    async def _variable(self, name: str) -> str:
+        """The name has only a word's characters."""
+        while True:
+            with suppress(ClusterError):
+                return await self._entrance.ask(f'printf %s "${name}"')
+            await asyncio.sleep(SLOWEST_POLL)
 
     async def _watch(self, port: int) -> None:
         """Returns when the port has closed."""

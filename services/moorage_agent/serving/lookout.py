@@ -7,14 +7,16 @@ import ipaddress
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psutil
 
 from moorage.api.jobs.v1.agent_pb2 import Health, Probing
 from moorage_agent.host import Host
 from moorage_agent.serving import sockets
-from moorage_agent.serving.probes import Prober, judged
+from moorage_agent.serving.probes import Prober, fill_probes, judged
 from moorage_agent.serving.sockets import Listener
+from moorage_agent.supervision.container_job import DOCKER_ERRORS
 from moorage_agent.supervision.records import Order
 
 FIRST_POLL = 0.02
@@ -42,10 +44,19 @@ class Lookout:
 
     async def run(self, order: Order, supervisor: int) -> None:
         ports = [port for port in (order.offered_port, self._probing.port) if port]
+        await fill_probes(self._probing.probes, partial(self._variable, order))
         while True:
             listener = await self._await_listener(ports, order, supervisor)
             self.has_listened = True
             await self._watch(listener, order.node_address)
+
+    async def _variable(self, order: Order, name: str) -> str:
+        while order.container:
+            with suppress(*DOCKER_ERRORS):
+                found = await asyncio.to_thread(lambda: self._host.engine.client.inspect_container(order.container))
+                return str(dict(line.partition("=")[::2] for line in found["Config"]["Env"]).get(name, ""))
+            await asyncio.sleep(RECHECK_EVERY)
+        return order.env.get(name, "")
 
     def _publish(self, health: Health) -> None:
         if health != self.health:

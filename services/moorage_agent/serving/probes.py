@@ -13,7 +13,8 @@ from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.service_spec_pb2 import Probe
 from moorage.units import format_duration
 from moorage.wire.messages import copy_of
-from moorage.wire.replicas import span
+from moorage.wire.references import VARIABLES
+from moorage.wire.replicas import rewrite_probes, span
 
 UNREADY_AFTER = 3
 
@@ -75,6 +76,19 @@ class Prober:
             if reply.length:  # or the application would log a broken pipe
                 reply.read(min(reply.length, 1 << 20))
             return reply.status
+
+
+async def fill_probes(probes: Sequence[Probe], read_variable: Callable[[str], Awaitable[str]]) -> None:
+    """From the job itself, whose secrets may have been changed or deleted since it started."""
+    names: set[str] = set()
+
+    def note(text: str) -> str:
+        names.update(VARIABLES.names_in(text))
+        return text
+
+    rewrite_probes(probes, note)
+    values = {name: await read_variable(name) for name in names}
+    rewrite_probes(probes, lambda text: VARIABLES.fill(text, values))
 
 
 def judged(place: Health, probers: Sequence[Prober]) -> Health:

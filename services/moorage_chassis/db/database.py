@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,10 +12,11 @@ from sqlalchemy import Table, update
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
-from moorage.errors import Unavailable
+from moorage.errors import FailedPrecondition, Unavailable
 from moorage.wire.channels import TRACE
 from moorage_chassis.db.dialects import READERS, Dialect
 from moorage_chassis.db.tables import ServiceState
+from moorage_chassis.vault import WRONG_KEY
 from moorage_chassis.wakeups import Wakeups
 from moorage_chassis.world import World, run_in
 
@@ -24,7 +25,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _state = cast("Table", ServiceState.__table__)
-_NEXT_REVISION = update(_state).values(revision=_state.c.revision + 1).returning(_state.c.revision, _state.c.epoch)
+_NEXT_REVISION = (
+    update(_state).values(revision=_state.c.revision + 1).returning(_state.c.revision, _state.c.epoch, _state.c.key_id)
+)
 
 
 class Deposed(Exception):
@@ -47,7 +50,9 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, dialect: Dialect, world: World) -> None:
+    def __init__(self, dialect: Dialect, world: World, key_ids: Collection[str] = ()) -> None:
+        """`key_ids` are those of the encryption keys that this replica has."""
+        self._key_ids = key_ids
         self.dialect = dialect
         self.wakeups = Wakeups()
         self._world = world
@@ -72,7 +77,9 @@ class Database:
                 session.begin(),
             ):
                 # This row's lock is held until the commit, so revisions follow commit order.
-                revision, current_epoch = session.connection().execute(_NEXT_REVISION).one()
+                revision, current_epoch, key_id = session.connection().execute(_NEXT_REVISION).one()
+                if key_id and key_id not in self._key_ids:  # it would seal with a key that has been dropped
+                    raise FailedPrecondition(WRONG_KEY)
                 if epoch not in (None, current_epoch):
                     raise Deposed
                 transaction = Transaction(session, revision, self._world.now(), self._world, actor)

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import sqlite3
 import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Protocol
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.schema import CreateSchema
 
 from moorage_chassis.wakeups import Wakeups
@@ -33,6 +35,9 @@ class Dialect(Protocol):
 
     async def listen(self, wakeups: Wakeups) -> None:
         """Passes on what other replicas announce."""
+
+    def purge(self) -> None:
+        """Removes from its files what was overwritten or deleted."""
 
 
 def open_dialect(database: str | Path, service: str, world: World) -> Dialect:
@@ -70,6 +75,16 @@ class Sqlite:
     async def listen(self, wakeups: Wakeups) -> None:
         """A file has one replica."""
 
+    def purge(self) -> None:
+        with self.writer.connect() as connection:
+            raw: Any = connection.connection.driver_connection  # since VACUUM cannot run in a transaction
+            try:
+                raw.execute("VACUUM")
+                if raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise sqlite3.OperationalError("another program is reading it")
+            except sqlite3.Error as error:
+                raise OperationalError(None, None, error) from None
+
 
 class Postgres:
     def __init__(self, url: URL, schema: str, world: World) -> None:
@@ -102,6 +117,9 @@ class Postgres:
         if len(payload) > MAX_NOTIFY_PAYLOAD:
             payload = EVERY_TOPIC
         connection.execute(select(func.pg_notify(self._schema, f"{self._sender} {payload}")))
+
+    def purge(self) -> None:
+        """Its files are its admin's: old rows stay in them, and in its WAL, until their room is used again."""
 
     async def listen(self, wakeups: Wakeups) -> None:
         import psycopg  # not loaded where SQLite is used

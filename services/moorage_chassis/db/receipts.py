@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from moorage.errors import InvalidArgument, Violation
-from moorage_chassis.db.database import Transaction
+from moorage_chassis.db.database import Database, Transaction
 from moorage_chassis.db.tables import Receipt
 from moorage_chassis.vault import Vault
 
@@ -16,6 +16,10 @@ MAX_REQUEST_ID = 128
 def was_seen(session: Session, caller_id: str, request: Any) -> bool:
     """A repeat must get its first answer, even if its checks would no longer pass."""
     return session.get(Receipt, (caller_id, request.request_id)) is not None
+
+
+async def is_repeat(db: Database, caller_id: str, request: Any) -> bool:
+    return await db.read(lambda session: was_seen(session, caller_id, request))
 
 
 def once(tx: Transaction, vault: Vault, caller_id: str, request: Any, act: Callable[[], str]) -> str:

@@ -23,6 +23,7 @@ class ServiceState(Base):
     epoch: Mapped[int] = mapped_column(default=0)
     leader: Mapped[str] = mapped_column(default="")
     lease_until: Mapped[datetime | None]
+    key_id: Mapped[str] = mapped_column(default="")  # of the last rotation's encryption key
 
 
 class Event(Base):

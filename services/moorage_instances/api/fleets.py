@@ -11,12 +11,14 @@ from moorage.api.instances.v1.states_pb2 import Contact, FleetStatus, OrderStatu
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
 from moorage.units import format_duration
 from moorage.wire.backends import LOCAL
+from moorage.wire.differences import without_secrets
 from moorage.wire.fleet_rules import violations_of_fleet
 from moorage.wire.ssh_keys import read_private_key
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
-from moorage_chassis.db.receipts import once
+from moorage_chassis.db.receipts import is_repeat, once
+from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_instances import invitations, membership, removal, store, views
@@ -37,6 +39,7 @@ class FleetApi:
         self._db = chassis.db
         self._vault = chassis.vault
         self._policy = policy
+        self._policies = chassis.policies
 
     async def list_instances(self, request: pb.ListInstancesRequest, caller: Caller) -> pb.ListInstancesResponse:
         def read(session: Session) -> pb.ListInstancesResponse:
@@ -53,39 +56,40 @@ class FleetApi:
         )
 
     async def plan_fleet(self, request: pb.PlanFleetRequest, caller: Caller) -> pb.FleetPlan:
-        self._check_right(caller, rents=request.spec.HasField("renting"))
-        self._check(request.spec)
+        vetted = await self._vet(request.spec, caller, request.project)
+        spec = vetted.effective
 
         def read(session: Session) -> pb.FleetPlan:
-            changes = membership.changes_for(session, request.project, request.spec)
+            changes = membership.changes_for(session, request.project, spec)
             return pb.FleetPlan(
                 exists=changes.fleet is not None,
                 added=[host.login.hostname for host in changes.added],
                 kept=[views.instance_message(instance) for instance, _ in changes.kept],
                 removed=map(views.instance_message, changes.removed),
-                to_rent=max(0, max(renting.min, renting.target) - len(changes.kept)),
+                to_rent=max(0, max(spec.renting.min, spec.renting.target) - len(changes.kept)),
+                effective_spec=without_secrets(spec),
+                policy_changes=vetted.changes,
             )
 
-        renting = request.spec.renting
         if request.max_offers < 0:
             raise InvalidArgument.of(Violation("max_offers", "must not be negative"))
         plan = await self._db.read(read)
-        if request.max_offers and request.spec.HasField("renting"):
-            plan.offers.CopyFrom(await self._quoter.offers_for_fleet(request.project, request.spec, request.max_offers))
+        if request.max_offers and spec.HasField("renting"):
+            plan.offers.CopyFrom(await self._quoter.offers_for_fleet(request.project, spec, request.max_offers))
         return plan
 
     async def apply_fleet(self, request: pb.ApplyFleetRequest, caller: Caller) -> pb.Fleet:
         def apply(tx: Transaction) -> Fleet:
-            if earlier := membership.changes_for(tx.session, request.project, request.spec).fleet:
+            if earlier := membership.changes_for(tx.session, request.project, spec).fleet:
                 self._check_right(caller, rents=earlier.rents)
-            return membership.apply(tx, self._vault, request.project, request.spec)
+            return membership.apply(tx, self._vault, request.project, spec)
 
-        self._check_right(caller, rents=request.spec.HasField("renting"))
-        self._check(request.spec)
-        if trials := await self._db.read(lambda session: self._new_logins(session, request)):
-            from moorage_instances.ssh.trials import try_logins  # paramiko is large
+        if not await is_repeat(self._db, caller.id, request):
+            spec = (await self._vet(request.spec, caller, request.project)).effective
+            if trials := await self._db.read(lambda session: self._new_logins(session, request.project, spec)):
+                from moorage_instances.ssh.trials import try_logins  # paramiko is large
 
-            await try_logins(trials)
+                await try_logins(trials)
         return await self._change_fleet(request, caller, apply)
 
     async def get_fleet(self, request: pb.GetFleetRequest, caller: Caller) -> pb.Fleet:
@@ -166,15 +170,19 @@ class FleetApi:
 
         return await self._db.write(write, actor=caller.name)
 
-    def _new_logins(self, session: Session, request: pb.ApplyFleetRequest) -> list[tuple[SshHost, host_keys.Keys]]:
+    def _new_logins(self, session: Session, project: str, spec: FleetSpec) -> list[tuple[SshHost, host_keys.Keys]]:
         """Of hosts that are up, where nothing else would show that a key is wrong."""
         return [
             (host, host_keys.pinned_for(session, instance))
-            for instance, host in membership.changes_for(session, request.project, request.spec).kept
+            for instance, host in membership.changes_for(session, project, spec).kept
             if host and instance.sealed_ssh and instance.contact == Contact.reachable
             if (old := SshHost.FromString(self._vault.unseal(instance.sealed_ssh))).login != host.login
             or old.jump != host.jump
         ]
+
+    async def _vet(self, spec: FleetSpec, caller: Caller, project: str) -> Vetted[FleetSpec]:
+        self._check_right(caller, rents=spec.HasField("renting"))
+        return await self._policies.vet(spec, caller, project, self._check)
 
     def _check_right(self, caller: Caller, *, rents: bool) -> None:
         if not (rents or caller.is_project_admin or self._policy.users_change_own_hosts):

@@ -16,14 +16,17 @@ from moorage_jobs.api.uploads import blob_key
 from moorage_jobs.assignments import assignment_of
 from moorage_jobs.deploying import replicas
 from moorage_jobs.policy import Policy
+from moorage_jobs.project_secrets import ProjectSecrets, filled_texts
+from moorage_jobs.tables import ATTEMPTS, Attempt
 
 
 class AgentApi:
-    def __init__(self, chassis: Chassis, policy: Policy) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, secrets: ProjectSecrets) -> None:
         self._db = chassis.db
         self._blobs = chassis.blobs
         self._vault = chassis.vault
         self._policy = policy
+        self._secrets = secrets
 
     async def watch_assignments(
         self, request: pb.WatchAssignmentsRequest, caller: Caller
@@ -46,6 +49,14 @@ class AgentApi:
 
         await self._db.write(write)
         return Empty()
+
+    async def read_secrets(self, request: pb.ReadSecretsRequest, caller: Caller) -> pb.ReadSecretsResponse:
+        attempt = await self._db.read(lambda session: session.get(Attempt, request.attempt_id))
+        is_own = attempt and attempt.instance_id == caller.id and attempt.assignment_revision
+        if not (attempt and is_own) or attempt.started_at or ATTEMPTS.is_final(attempt.status):
+            raise NotFound("No attempt of that id is about to start on this instance.")
+        spec = specs.whole_spec(attempt.run.spec, attempt.run.sealed_secrets, self._vault)
+        return pb.ReadSecretsResponse(spec=filled_texts(spec, await self._secrets.values_for(attempt.project, spec)))
 
     async def download_upload(
         self, request: pb.DownloadUploadRequest, caller: Caller

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from sqlalchemy import select
@@ -9,6 +10,7 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1 import queue_pb2 as pb
 from moorage.api.jobs.v1.runs_pb2 import ListRunsResponse
 from moorage.api.jobs.v1.runs_pb2 import Run as RunMessage
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Violation
 from moorage.wire.pipelines import in_order
@@ -16,12 +18,14 @@ from moorage.wire.spec_rules import MAX_PRIORITY
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.receipts import once, was_seen
+from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import admission, lineup, specs, steering, store
+from moorage_jobs import lineup, specs, steering, store, submission
+from moorage_jobs.amending import Amender, Edit
 from moorage_jobs.batch import sweeps
 from moorage_jobs.batch.conductor import Conductor
-from moorage_jobs.planning import Planner
+from moorage_jobs.intake import Intake
 from moorage_jobs.policy import Policy
 from moorage_jobs.tables import Run
 from moorage_jobs.views import Outlook
@@ -29,12 +33,13 @@ from moorage_jobs.views import Outlook
 
 class QueueApi:
     def __init__(
-        self, chassis: Chassis, outlook: Outlook, planner: Planner, conductor: Conductor, policy: Policy
+        self, chassis: Chassis, outlook: Outlook, intake: Intake, conductor: Conductor, policy: Policy
     ) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
         self._outlook = outlook
-        self._planner = planner
+        self._intake = intake
+        self._amender = Amender(chassis, intake)
         self._conductor = conductor
         self._policy = policy
 
@@ -44,19 +49,20 @@ class QueueApi:
         )
 
     async def apply_pipeline(self, request: pb.ApplyPipelineRequest, caller: Caller) -> pb.ApplyPipelineResponse:
-        ordered = [request.specs[index] for index in in_order(request.specs)]
-        is_repeat = await self._db.read(partial(was_seen, caller_id=caller.id, request=request))
-        for spec in ordered:
-            if spec.HasField("service"):
-                raise InvalidArgument(f"`{spec.name}` is a service, which is no part of a pipeline. Apply it alone.")
-            admission.check_spec(spec, self._policy)
-            if not is_repeat:
-                await self._planner.checked_volumes(request.project, spec)
+        if services := [spec.name for spec in request.specs if spec.HasField("service")]:
+            raise InvalidArgument(f"`{services[0]}` is a service, which is no part of a pipeline. Apply it alone.")
+        in_order(request.specs)  # its limits, before the policies' work
+        admitted = [await self._intake.admit(spec, caller, request) for spec in request.specs]
+        ordered = [admitted[index] for index in in_order([each.effective for each in admitted])]
 
         def write(tx: Transaction) -> pb.ApplyPipelineResponse:
+            def submit_one(place: int, vetted: Vetted[RunSpec]) -> str:
+                run = self._conductor.submit(tx, caller, request.project, vetted.effective, place)
+                submission.keep_submitted(tx, self._vault, run, run, vetted)
+                return run.id
+
             def submit() -> str:
-                submit_one = partial(self._conductor.submit, tx, caller, request.project)
-                return " ".join(submit_one(spec, place).id for place, spec in enumerate(ordered))
+                return " ".join(starmap(submit_one, enumerate(ordered)))
 
             ids = once(tx, self._vault, caller.id, request, submit).split()
             runs = [store.find_run(tx.session, request.project, run_id) for run_id in ids]
@@ -66,9 +72,21 @@ class QueueApi:
 
     async def change_run(self, request: pb.ChangeRunRequest, caller: Caller) -> RunMessage:
         _check_change(request)
-        return await self._steer(
-            request, caller, partial(steering.change, request=request, is_admin=caller.is_project_admin)
-        )
+        keys = [field.name for field, _ in request.ListFields() if field.name in steering.LIVE_KEYS]
+        edit = Edit(partial(steering.edit_spec, request), keys, steering.LIVE_KEYS)
+
+        def check(run: Run) -> None:
+            _check_owner(run, caller)
+            _check_steerable(run)
+
+        amendments = await self._amender.prepare(request, caller, edit, check)
+
+        def change(tx: Transaction, run: Run) -> None:
+            self._amender.record(tx, run, amendments)
+            allowed = {each.seen.id: steering.request_for(each.effective, each.keys) for each in amendments}
+            steering.change(tx, run, allowed[run.id], is_admin=caller.is_project_admin, for_members=allowed)
+
+        return await self._steer(request, caller, change)
 
     async def hold_run(self, request: pb.HoldRunRequest, caller: Caller) -> RunMessage:
         return await self._steer(request, caller, partial(steering.hold, is_admin=caller.is_project_admin))
@@ -96,8 +114,20 @@ class QueueApi:
         return await self._db.read(read)
 
     async def rerun_sweep(self, request: pb.RerunSweepRequest, caller: Caller) -> RunMessage:
-        def rerun(tx: Transaction, run: Run) -> Run:
-            fresh = sweeps.rerun(tx, self._vault, _sweep(run), self._policy.log_quota, is_admin=caller.admin)
+        def read(session: Session) -> tuple[str, Caller, RunSpec] | None:
+            if was_seen(session, caller.id, request):
+                return None
+            _check_owner(run := store.find_run(session, request.project, request.name), caller)
+            return run.id, *sweeps.resubmission(session, self._vault, _sweep(run), is_admin=caller.admin)
+
+        if found := await self._db.read(read):
+            run_id, owner, spec = found
+            vetted = await self._intake.vet_with_secrets(spec, owner, request.project)
+
+        def rerun(tx: Transaction, _: Run) -> Run:
+            earlier = store.find_run(tx.session, request.project, run_id)
+            fresh = sweeps.rerun(tx, self._vault, earlier, owner, vetted.effective, self._policy.log_quota)
+            submission.keep_submitted(tx, self._vault, fresh, fresh, vetted)
             sweeps.advance(tx, self._vault, fresh)
             return fresh
 
@@ -105,10 +135,7 @@ class QueueApi:
 
     async def _steer(self, request: Any, caller: Caller, act: Callable[[Transaction, Run], None]) -> RunMessage:
         def steer(tx: Transaction, run: Run) -> Run:
-            if run.is_service or run.is_replica:
-                raise FailedPrecondition(f"`{run.name}` is a service. Change its file and apply that, or stop it.")
-            if run.reason:
-                raise FailedPrecondition(f"`{run.full_name}` {'is stopping' if run.active else 'has ended'}.")
+            _check_steerable(run)
             act(tx, run)
             return run
 
@@ -117,15 +144,25 @@ class QueueApi:
     async def _act(self, request: Any, caller: Caller, act: Callable[[Transaction, Run], Run]) -> RunMessage:
         def write(tx: Transaction) -> RunMessage:
             def as_owner() -> str:
-                run = store.find_run(tx.session, request.project, request.name)
-                if not (caller.is_project_admin or caller.id == run.user_id):
-                    raise PermissionDenied(f"Only {run.user_name}, who submitted `{run.full_name}`, and admins may.")
+                _check_owner(run := store.find_run(tx.session, request.project, request.name), caller)
                 return act(tx, run).id
 
             run_id = once(tx, self._vault, caller.id, request, as_owner)
             return self._outlook.viewer(tx.session, request.project).named(run_id)
 
         return await self._db.write(write, actor=caller.name)
+
+
+def _check_owner(run: Run, caller: Caller) -> None:
+    if not (caller.is_project_admin or caller.id == run.user_id):
+        raise PermissionDenied(f"Only {run.user_name}, who submitted `{run.full_name}`, and admins may.")
+
+
+def _check_steerable(run: Run) -> None:
+    if run.is_service or run.is_replica:
+        raise FailedPrecondition(f"`{run.name}` is a service. Change its file and apply that, or stop it.")
+    if run.reason:
+        raise FailedPrecondition(f"`{run.full_name}` {'is stopping' if run.active else 'has ended'}.")
 
 
 def _sweep(run: Run) -> Run:

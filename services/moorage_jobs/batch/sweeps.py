@@ -9,9 +9,11 @@ from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.batch_pb2 import SweepProgress
 from moorage.api.jobs.v1.internal_pb2 import Shape
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason, RunStatus
 from moorage.errors import FailedPrecondition
 from moorage.units import count_of
+from moorage.wire.messages import copy_of
 from moorage.wire.sweeps import member_count, member_spec, values_of
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
@@ -33,27 +35,42 @@ class Standing(NamedTuple):
     warning: str
 
 
-def found(tx: Transaction, run: Run, caller: Caller, log_quota: int) -> None:
+def found(tx: Transaction, run: Run, caller: Caller, log_quota: int) -> Sweep:
     shape = specs.shape_of(member_spec(run.spec, 0), run.project, caller.name, admin=caller.admin)
-    _add(tx, run, shape, log_quota)
+    run.is_sweep, stored = True, shape.SerializeToString(deterministic=True)
+    tx.session.flush()
+    tx.session.add(sweep := Sweep(run_id=run.id, shape=stored, log_quota=log_quota, total=member_count(run.spec.sweep)))
+    notices.make_due(tx, run.id)
+    return sweep
 
 
-def rerun(tx: Transaction, vault: Vault, earlier: Run, log_quota: int, *, is_admin: bool) -> Run:
-    """It stays its owner's, and has an admin's rights only if it had them and the caller has."""
+def check_rerun(session: Session, earlier: Run) -> None:
     if earlier.active or earlier.status == RunStatus.done:
         state = "has not ended" if earlier.active else "has no member that did not succeed"
         raise FailedPrecondition(f"The sweep `{earlier.name}` {state}.")
-    if tx.session.scalar(select(Sweep.run_id).where(Sweep.earlier_id == earlier.id)):
+    if session.scalar(select(Sweep.run_id).where(Sweep.earlier_id == earlier.id)):
         raise FailedPrecondition(f"That sweep has been rerun already. Rerun the latest `{earlier.name}`.")
+
+
+def resubmission(session: Session, vault: Vault, earlier: Run, *, is_admin: bool) -> tuple[Caller, RunSpec]:
+    """It stays its owner's, and has an admin's rights only if it had them and the caller has."""
+    check_rerun(session, earlier)
+    spec = submission.submitted_spec(vault, earlier)
+    spec.name = earlier.name
+    was_admin = Shape.FromString(session.get_one(Sweep, earlier.id).shape).admin
+    return Caller(Kind.USER, earlier.user_id, earlier.user_name, was_admin and is_admin), spec
+
+
+def rerun(tx: Transaction, vault: Vault, earlier: Run, owner: Caller, spec: RunSpec, log_quota: int) -> Run:
+    check_rerun(tx.session, earlier)
+    if (spec.sweep.matrix, spec.sweep.array) != (earlier.spec.sweep.matrix, earlier.spec.sweep.array):
+        raise FailedPrecondition(f"The server's policies now give `{earlier.name}` other members. Submit it again.")
     done = select(Run.replica_num).where(Run.parent_id == earlier.id, Run.status == RunStatus.done)
     before = tx.session.get_one(Sweep, earlier.id)
     indexes = set(before.members).difference(tx.session.scalars(done))
-    spec = specs.whole_spec(earlier.spec, earlier.sealed_secrets, vault)
-    spec.ClearField("depends_on")
-    run = submission.found(tx, vault, _owner_of(earlier), earlier.project, spec)
-    shape = Shape.FromString(before.shape)
-    shape.admin &= is_admin
-    sweep, earlier.sealed_secrets = _add(tx, run, shape, log_quota), None
+    (spec := copy_of(spec)).ClearField("depends_on")
+    run = submission.found(tx, vault, owner, earlier.project, spec)
+    sweep, earlier.sealed_secrets, earlier.sealed_submission = found(tx, run, owner, log_quota), None, None
     sweep.earlier_id, sweep.indexes, sweep.total = earlier.id, array("I", sorted(indexes)).tobytes(), len(indexes)
     return run
 
@@ -126,14 +143,6 @@ def headline(counts: SweepProgress) -> str:
     others = {"failed": counts.failed, "stopped": counts.stopped, "running": counts.running, "waiting": counts.waiting}
     parts = [f"{counts.done:,} of {count_of(counts.total, 'member')} done"]
     return ", ".join(parts + [f"{amount:,} {word}" for word, amount in others.items() if amount])
-
-
-def _add(tx: Transaction, run: Run, shape: Shape, log_quota: int) -> Sweep:
-    run.is_sweep, stored = True, shape.SerializeToString(deterministic=True)
-    tx.session.flush()
-    tx.session.add(sweep := Sweep(run_id=run.id, shape=stored, log_quota=log_quota, total=member_count(run.spec.sweep)))
-    notices.make_due(tx, run.id)
-    return sweep
 
 
 def _owner_of(run: Run) -> Caller:

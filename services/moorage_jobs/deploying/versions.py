@@ -1,14 +1,8 @@
-"""The versions of a service: applying one, returning to one, and how two differ."""
+"""The versions of a service: applying one, and returning to one."""
 
-import json
-from collections.abc import Iterator
-from typing import Any
-
-from google.protobuf.json_format import MessageToDict
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from moorage.api.jobs.v1.deployment_pb2 import Change
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ServiceRecord
 from moorage.api.jobs.v1.service_spec_pb2 import ReplicaGroup, Replicas
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
@@ -18,53 +12,53 @@ from moorage.wire.replicas import names_its_port, replica_groups, replica_spec
 from moorage.wire.times import timestamp
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
+from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, specs, submission, topics
-from moorage_jobs.tables import SERVICES, Replica, Run, Service, Version
+from moorage_jobs.tables import SERVICES, Replica, Service, Version
 
 KEPT_VERSIONS = 20
-MAX_CHANGES = 200
-MAX_VALUE = 500
 # These say how a replica gets its host, and nothing of what it does there.
 _LIVE_KEYS = ("priority", "idle_duration", "tags", "reuse_only")
 
 
-def found(tx: Transaction, vault: Vault, caller: Caller, project: str, spec: RunSpec) -> Service:
-    admission.check_uploads(tx.session, project, spec)
-    named = copy_of(spec)
-    named.name = submission.take_name(tx, project, spec.name)
+def found(tx: Transaction, vault: Vault, caller: Caller, project: str, vetted: Vetted[RunSpec]) -> Service:
+    named, submitted = copy_of(vetted.effective), copy_of(vetted.submitted)
+    named.name = submitted.name = submission.take_name(tx, project, named.name)
     run = submission.new_run(tx, vault, caller, project, named)
     run.is_service, run.sealed_secrets = True, None
     record = ServiceRecord(id=run.id, project=project, name=run.name, live=True)
     service = Service(run=run, run_id=run.id, version=0, record=record, revision=tx.revision)
     tx.session.add(service)
-    _add(tx, vault, caller, service, named)
+    _add(tx, vault, caller, service, Vetted(submitted, named, vetted.changes))
     return service
 
 
-def apply(tx: Transaction, vault: Vault, caller: Caller, service: Service, spec: RunSpec) -> None:
-    if service.run.fingerprint != vault.fingerprint(spec):
-        admission.check_uploads(tx.session, service.run.project, spec)
-        _add(tx, vault, caller, service, spec)
+def apply(tx: Transaction, vault: Vault, caller: Caller, service: Service, vetted: Vetted[RunSpec]) -> None:
+    if service.run.fingerprint != vault.fingerprint(vetted.effective):
+        _add(tx, vault, caller, service, vetted)
         SERVICES.move(tx, service.run, service.run.status, f"{caller.name} applied version {service.version}")
 
 
-def roll_back(tx: Transaction, vault: Vault, caller: Caller, service: Service, number: int) -> None:
+def to_return_to(session: Session, service: Service, number: int) -> Version:
+    """Zero means the last that has worked."""
     query = select(Version).where(Version.run_id == service.run_id, Version.number < service.version)
-    earlier, name = tx.session.scalars(query.order_by(Version.number.desc())).all(), service.run.name
-    if not earlier:
+    kept, name = session.scalars(query.order_by(Version.number.desc())).all(), service.run.name
+    if not kept:
         raise FailedPrecondition(f"`{name}` has no earlier version.")
-    fitting = (each for each in earlier if (each.number == number if number else not each.never_ready))
-    if (chosen := next(fitting, None if number else earlier[0])) is None:
-        raise NotFound(f"`{name}` has the earlier versions {earlier[-1].number} to {earlier[0].number}, and no other.")
-    _add(tx, vault, caller, service, spec_of(chosen, vault))
-    SERVICES.move(
-        tx,
-        service.run,
-        service.run.status,
-        f"{caller.name} returned to version {chosen.number}, as version {service.version}",
-    )
+    fitting = (each for each in kept if (each.number == number if number else not each.never_ready))
+    if (chosen := next(fitting, None if number else kept[0])) is None:
+        raise NotFound(f"`{name}` has the earlier versions {kept[-1].number} to {kept[0].number}, and no other.")
+    return chosen
+
+
+def roll_back(
+    tx: Transaction, vault: Vault, caller: Caller, service: Service, number: int, vetted: Vetted[RunSpec]
+) -> None:
+    _add(tx, vault, caller, service, vetted)
+    message = f"{caller.name} returned to version {number}, as version {service.version}"
+    SERVICES.move(tx, service.run, service.run.status, message)
 
 
 def scale(tx: Transaction, service: Service, name: str, desired: int) -> None:
@@ -94,47 +88,16 @@ def would_roll(vault: Vault, service: Service, spec: RunSpec) -> bool:
     return any(templates.get(group.name) != group.template for group in service.record.groups)
 
 
-def changes(before: RunSpec, after: RunSpec) -> list[Change]:
-    old, new = (dict(_leaves("", MessageToDict(each, preserving_proto_field_name=True))) for each in (before, after))
-
-    def shown(field: str, value: str | None, secret: str) -> str:
-        if value is None:
-            return ""
-        if field.startswith(("secret_env.", "registry_auth.")):
-            return secret
-        return f"content {value[:8]}" if field.endswith("].upload") else value[:MAX_VALUE] or '""'
-
-    return [
-        Change(
-            field=field,
-            before=shown(field, old.get(field), "(a secret)"),
-            after=shown(field, new.get(field), "(a new secret)"),
-        )
-        for field in sorted(old.keys() | new.keys())
-        if old.get(field) != new.get(field)
-    ][:MAX_CHANGES]
-
-
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(f"{path}.{key}" if path else key, item)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _leaves(f"{path}[{index}]", item)
-    else:
-        yield path, value if isinstance(value, str) else json.dumps(value)
-
-
-def _add(tx: Transaction, vault: Vault, caller: Caller, service: Service, spec: RunSpec) -> None:
+def _add(tx: Transaction, vault: Vault, caller: Caller, service: Service, vetted: Vetted[RunSpec]) -> None:
     """Its replicas run with the rights of whoever applied it, and not of the service's founder."""
-    run: Run = service.run
+    run, spec = service.run, vetted.effective
+    admission.check_uploads(tx.session, run.project, spec)
     run.spec, sealed = specs.seal_secrets(spec, vault)
     run.fingerprint, run.failing_since = vault.fingerprint(spec), None
     service.version += 1
     tx.session.flush()
     tx.session.add(
-        Version(
+        version := Version(
             run_id=run.id,
             number=service.version,
             spec=run.spec,
@@ -144,6 +107,7 @@ def _add(tx: Transaction, vault: Vault, caller: Caller, service: Service, spec: 
             admin=caller.admin,
         )
     )
+    submission.keep_submitted(tx, vault, run, version, vetted)
     forget(tx, service, before=service.version - KEPT_VERSIONS)
     record, earlier = copy_of(service.record), {group.name: group for group in service.record.groups}
     record.ingress.CopyFrom(spec.service.ingress)

@@ -7,13 +7,15 @@ from sqlalchemy.orm import Session
 
 from moorage.api.proxy.v1 import gateways_pb2 as pb
 from moorage.errors import InvalidArgument, Unauthenticated
-from moorage.wire.gateway_rules import violations_of_gateway
-from moorage.wire.messages import as_word
+from moorage.wire.differences import without_secrets
+from moorage.wire.gateway_rules import DEFAULT_NAME, violations_of_gateway
+from moorage.wire.messages import as_word, copy_of
 from moorage.wire.times import timestamp
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
-from moorage_chassis.db.receipts import once
+from moorage_chassis.db.receipts import is_repeat, once
 from moorage_chassis.envoy.credentials import credential_for
+from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_proxy.gateways import store
@@ -32,12 +34,20 @@ class GatewayApi:
         self._envoys = envoys
         self._policy = policy
 
+    async def plan_gateway(self, request: pb.PlanGatewayRequest, caller: Caller) -> pb.GatewayPlan:
+        vetted = await self._vet(request.spec, caller, request.project)
+        return pb.GatewayPlan(effective_spec=without_secrets(vetted.effective), policy_changes=vetted.changes)
+
     async def apply_gateway(self, request: pb.ApplyGatewayRequest, caller: Caller) -> pb.Gateway:
-        if violations := violations_of_gateway(request.spec, request.project):
-            raise InvalidArgument.of_spec(*violations)
-        name = await self._change(
-            request, caller, lambda tx: store.apply(tx, self._chassis.vault, request.project, request.spec).name
-        )
+        if not await is_repeat(self._chassis.db, caller.id, request):
+            vetted = await self._vet(request.spec, caller, request.project)
+
+        def apply(tx: Transaction) -> str:
+            row = store.apply(tx, self._chassis.vault, request.project, vetted.effective)
+            row.submitted_domain = vetted.submitted.domain
+            return row.name
+
+        name = await self._change(request, caller, apply)
         await self._envoys.catch_up(await self._surveyor.current())  # to learn whether its ports could be opened
         return await self.get_gateway(pb.GetGatewayRequest(project=request.project, name=name), caller)
 
@@ -77,6 +87,25 @@ class GatewayApi:
         if not (await self._surveyor.current()).knows(caller.id):
             raise Unauthenticated("That token has been evicted. `moorage gateway invite` makes another.")
         return Empty()
+
+    async def _vet(self, spec: pb.GatewaySpec, caller: Caller, project: str) -> Vetted[pb.GatewaySpec]:
+        """`gateway update` sends back the domain that the policies have made, and they must not get that."""
+
+        def check(each: pb.GatewaySpec) -> None:
+            if violations := violations_of_gateway(each, project):
+                raise InvalidArgument.of_spec(*violations)
+
+        spec, policies = copy_of(spec), self._chassis.policies
+        if policies.names:
+            same = (
+                Gateway.project == project,
+                Gateway.name == (spec.name or DEFAULT_NAME),
+                Gateway.domain == spec.domain,
+            )
+            query = select(Gateway.submitted_domain).where(*same)
+            submitted = await self._chassis.db.read(lambda session: session.scalar(query))
+            spec.domain = submitted or spec.domain
+        return await policies.vet(spec, caller, project, check)
 
     async def _change(self, request: Change, caller: Caller, act: Callable[[Transaction], str]) -> str:
         vault = self._chassis.vault

@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("domain", sa.String(), nullable=False),
+        sa.Column("submitted_domain", sa.String(), nullable=False),
         sa.Column("is_default", sa.Boolean(), nullable=False),
         sa.Column("spec", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_gateways")),

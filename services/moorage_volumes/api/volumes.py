@@ -10,7 +10,7 @@ from moorage.wire.backends import LOCAL, OWN_HOSTS
 from moorage.wire.volume_rules import violations_of_volume
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.paging import read_page
-from moorage_chassis.db.receipts import once
+from moorage_chassis.db.receipts import is_repeat, once
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_clouds import providers
@@ -24,22 +24,22 @@ class VolumeApi:
     def __init__(self, chassis: Chassis, clouds: Clouds, sweep: DiskSweep) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
+        self._policies = chassis.policies
         self._clouds = clouds
         self._sweep = sweep
 
+    async def plan_volume(self, request: pb.PlanVolumeRequest, caller: Caller) -> pb.VolumePlan:
+        vetted = await self._policies.vet(request.spec, caller, request.project, _check)
+        return pb.VolumePlan(effective_spec=vetted.effective, policy_changes=vetted.changes)
+
     async def apply_volume(self, request: pb.ApplyVolumeRequest, caller: Caller) -> pb.Volume:
-        spec, able = request.spec, [*providers.installed(), *OWN_HOSTS]
-        if spec.backend not in able:
-            phrase = f"cannot be `{spec.backend[:60]}`. Moorage has volumes on {', '.join(able)}"
-            raise InvalidArgument.of(Violation("spec.backend", phrase))
-        if violations := violations_of_volume(spec):
-            raise InvalidArgument.of_spec(*violations)
-        if spec.claim.ByteSize() and spec.backend not in providers.of_containers():
-            raise InvalidArgument.of(Violation("spec.claim", f"is not for `backend: {spec.backend}`"))
-        if spec.backend == LOCAL and not caller.admin:
-            raise PermissionDenied("Only a global admin may use the server's own machine.")
-        if spec.backend not in OWN_HOSTS:
-            await self._check_region(request.project, spec)
+        spec = request.spec
+        if not await is_repeat(self._db, caller.id, request):
+            spec = (await self._policies.vet(spec, caller, request.project, _check)).effective
+            if spec.backend == LOCAL and not caller.admin:
+                raise PermissionDenied("Only a global admin may use the server's own machine.")
+            if spec.backend not in OWN_HOSTS:
+                await self._check_region(request.project, spec)
         return await self._change(request, caller, lambda tx: life.apply(tx, request.project, spec))
 
     async def get_volume(self, request: pb.GetVolumeRequest, caller: Caller) -> pb.Volume:
@@ -82,3 +82,13 @@ class VolumeApi:
             return store.message_of(tx.session.get_one(Volume, volume_id))
 
         return await self._db.write(write, actor=caller.name)
+
+
+def _check(spec: pb.VolumeSpec) -> None:
+    if spec.backend not in (able := [*providers.installed(), *OWN_HOSTS]):
+        phrase = f"cannot be `{spec.backend[:60]}`. Moorage has volumes on {', '.join(able)}"
+        raise InvalidArgument.of(Violation("spec.backend", phrase))
+    if violations := violations_of_volume(spec):
+        raise InvalidArgument.of_spec(*violations)
+    if spec.claim.ByteSize() and spec.backend not in providers.of_containers():
+        raise InvalidArgument.of(Violation("spec.claim", f"is not for `backend: {spec.backend}`"))

@@ -39,5 +39,6 @@ def upgrade() -> None:
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("leader", sa.String(), nullable=False),
         sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("key_id", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("generation", name=op.f("pk_service_state")),
     )
