@@ -18,6 +18,7 @@ from moorage.wire.watch import Batch, follow
 from moorage_agent import rental
 from moorage_agent.attempt import Attempt
 from moorage_agent.config import Config
+from moorage_agent.credential import Credential
 from moorage_agent.heartbeat import Heartbeat
 from moorage_agent.host import Host
 from moorage_agent.installing import releases
@@ -36,11 +37,12 @@ MAX_THREADS = 512
 
 class Agent:
     def __init__(self, config: Config) -> None:
-        self._control, bulk, tunnels = (with_token(dial(config.gateway, config.ca), config.token) for _ in range(3))
+        credential, channels = Credential(config), (dial(config.gateway, config.ca) for _ in range(3))
+        self._control, bulk, tunnels = (with_token(channel, lambda: credential.token) for channel in channels)
         self._config = config
         self._host = Host(config, self._control, bulk)
         self._attempts: dict[str, Attempt] = {}
-        self._heartbeat = Heartbeat(config, self._host, self._control, bulk, self._attempts)
+        self._heartbeat = Heartbeat(config, credential, self._host, self._control, bulk, self._attempts)
         self._tunnels = Tunnels(tunnels, self._attempts, self._archive)
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()

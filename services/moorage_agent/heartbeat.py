@@ -18,6 +18,7 @@ from moorage.wire.backoff import Backoff
 from moorage.wire.status import from_rpc_error
 from moorage_agent.attempt import Attempt
 from moorage_agent.config import Config
+from moorage_agent.credential import Credential
 from moorage_agent.host import Host
 from moorage_agent.installing import releases, uninstall
 from moorage_agent.installing.keeper import RESTART, RETIRED
@@ -34,12 +35,14 @@ class Heartbeat:
     def __init__(
         self,
         config: Config,
+        credential: Credential,
         host: Host,
         control: grpc.aio.Channel,
         bulk: grpc.aio.Channel,
         attempts: Mapping[str, Attempt],
     ) -> None:
         self._config = config
+        self._credential = credential
         self._host = host
         self._instances = InstanceAgentServiceStub(control)
         self._bulk = bulk
@@ -81,6 +84,8 @@ class Heartbeat:
                 await asyncio.sleep(backoff.next_delay())
                 continue
             self._hold_idleness(held=False)
+            if reply.token:
+                await asyncio.to_thread(self._credential.renew, reply.token)
             self._host.sampler.configure(reply.sample_interval.ToNanoseconds() / 1e9, reply.dcgm_port)
             self._answered_at = asyncio.get_running_loop().time()
             if self._setup and reply.retire:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.errors import InvalidArgument, Violation
 from moorage.wire.spec_rules import secrets_named_in
 from moorage_chassis.db.receipts import is_repeat
 from moorage_chassis.policies.vetting import Vetted
@@ -24,7 +25,11 @@ class Intake:
 
     async def vet(self, spec: RunSpec, caller: Caller, project: str) -> Vetted[RunSpec]:
         """`spec` is as a user submitted it, so that no policy meets its own work."""
-        return await self._chassis.policies.vet(spec, caller, project, self._check)
+        vetted = await self._chassis.policies.vet(spec, caller, project, self._check)
+        if vetted.effective.service.ingress.gateway_project not in ("", project):
+            phrase = f"is refused: a service in `{project}` can use only that project's gateways"
+            raise InvalidArgument.of_spec(Violation("gateway", phrase))
+        return vetted
 
     async def vet_with_secrets(self, spec: RunSpec, caller: Caller, project: str) -> Vetted[RunSpec]:
         vetted = await self.vet(spec, caller, project)

@@ -1,8 +1,11 @@
 """The command line with several servers and users, and the ways back in."""
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
+import jwt
 import pytest
 
 from moorage import Client
@@ -10,7 +13,7 @@ from moorage.cli import versions
 from moorage.errors import Unauthenticated
 from tests.support.serving import Served
 from tests.support.teams import Team
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,21 @@ def test_a_newcomer_logs_in_and_works_on_two_servers(plain, tmp_path):
     assert "admin" in plain.cli("user", "me").out
 
 
+def key_of(token):
+    return jwt.get_unverified_header(token)["kid"]
+
+
+def end_old_keys_for_agents(plain):
+    """As a day's passing does. The agent starts again with the token that it was first given."""
+    with closing(sqlite3.connect(plain.home / "db/accounts.db", timeout=PATIENCE)) as db, db:
+        db.execute("update signing_keys set agents_until = users_until where sealed_private_key is null")
+    with Client(plain.address, plain.cli("recover").out.strip()) as admin:
+        admin.accounts.rotate_signing_key()
+    plain.kill("agent")
+
+
 def test_a_new_signing_key_ends_old_tokens_in_time_and_keeps_hosts_and_services(plain):
+    plain.configure(heartbeat_interval=1)
     web = Served(plain.up()).apply().ready()
     with Team(plain, "main") as team:
         person, old_admin = team.person("user"), plain.token
@@ -91,4 +108,7 @@ def test_a_new_signing_key_ends_old_tokens_in_time_and_keeps_hosts_and_services(
         until(lambda: {web.ask(token=each).status for each in (old_admin, person.profile.token)} == {401})
         with Client(plain.address, fresh) as admin:
             assert not list(admin.accounts.tokens(person.name))
+            (renewed,) = until(lambda: list(plain.home.glob("hosts/*/token")), "the agent's renewal")
+            until(lambda: key_of(renewed.read_text().split()[1]) == key_of(fresh), "its renewal by the latest key")
+            end_old_keys_for_agents(plain)
             assert admin.wait(admin.apply(plain.task("true")).id).jobs[0].attempt.exit_code == 0

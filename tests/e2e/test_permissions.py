@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
-from moorage.errors import NotFound, PermissionDenied, Unauthenticated, Unavailable
+from moorage.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated, Unavailable
 from moorage.sdk.tunnels import SSH
 from moorage.wire.channels import CHANNEL_OPTIONS
 from moorage.wire.contracts import public_services
@@ -187,6 +187,8 @@ def test_an_id_from_another_project_finds_nothing(moorage, team):
             reach()
     assert not list(owner.runs()) + list(owner.instances())
     assert {event.project for event in owner.ledger.events()} <= {team.project}
+    with pytest.raises(InvalidArgument, match="only that project's gateways"):
+        owner.apply(moorage.task("true", type="service", port=8000, gateway="main/edge"))
     for client in (owner, team.root):
         assert client.wait(client.apply(moorage.task("true", fleets=["main/local"])).id).status == RunStatus.failed
 

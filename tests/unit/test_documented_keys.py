@@ -109,7 +109,6 @@ def test_a_gateways_key_works_or_is_refused_as_the_table_says(key):
     [
         ("port: 81:8000", "`port` with a public port is refused"),
         ("port: 80\nmodel: {name: m, format: tgi}", "`model.format` `tgi` is refused"),
-        ("port: 80\ngateway: team/edge", "`gateway` is refused"),
         ("port: 80\ngroups: [{replicas: 1, router: {type: smg}}]", r"`groups\[0].router` is refused"),
         ("port: 80\ncommands: ['x ${{ groups[0].replicas[0].IP_ADDRESS }}']", "refused: replicas come and go"),
         ("port: 80\nrouting: prefix", "f.yml:4: `routing` needs `model`"),

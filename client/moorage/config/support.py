@@ -6,13 +6,12 @@ from typing import Any
 from moorage.config.infrastructure import Fleet, Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
-from moorage.config.placement import Reference
 from moorage.config.problems import KeyPath
 from moorage.config.runs import Task
 from moorage.config.server import OWN_KEYS, Backend, Settings
 from moorage.config.services import DEFAULT_SERVICE_PORT, Service
 from moorage.config.to_backend import NO_JUMP, RENTING, backend_problems
-from moorage.wire.account_rules import FIRST_PROJECT, name_problem
+from moorage.wire.account_rules import name_problem
 from moorage.wire.backends import OWN_HOSTS
 from moorage.wire.nodes import sharing_problem
 
@@ -91,8 +90,6 @@ def _refusals_of_service(service: Service) -> Refusals:
         yield ("port",), f"with a public port is refused: {why}. Write `{service.port.container_port}`"
     if service.model and service.model.format == "tgi":
         yield ("model", "format"), "`tgi` is refused: TGI speaks OpenAI's API too. Use `openai`"
-    if isinstance(service.gateway, Reference) and service.gateway.project not in (None, "", FIRST_PROJECT):
-        yield ("gateway",), "is refused: a service can use only its own project's gateways"
     for index, group in enumerate(service.groups or ()):
         if group.router:
             yield ("groups", index, "router"), "is refused: Envoy routes to every group. See `routing: prefix`"

@@ -60,7 +60,9 @@ def _replicas(keys: Service | ReplicaGroup) -> pb.Replicas | None:
 def _ingress(service: Service) -> pb.Ingress:
     gateway, model = service.gateway, service.model
     choice: dict[str, Any] = (
-        {"gateway": gateway.name} if isinstance(gateway, Reference) else {"default_gateway": gateway}
+        {"gateway": gateway.name, "gateway_project": gateway.project}
+        if isinstance(gateway, Reference)
+        else {"default_gateway": gateway}
     )
     return pb.Ingress(
         public=not service.auth,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -43,17 +43,19 @@ def dial(target: str, own_ca: str = "", overrides: Mapping[str, int] | None = No
     return grpc.aio.insecure_channel(target, options)
 
 
-def with_token(channel: ChannelT, token: str, *, wait_for_ready: bool = False) -> ChannelT:
-    """A view of the channel to build stubs on."""
-    return cast("ChannelT", _CallDefaults(channel, token, wait_for_ready))
+def with_token(channel: ChannelT, token: str | Callable[[], str], *, wait_for_ready: bool = False) -> ChannelT:
+    """A view of the channel to build stubs on. A token that may be renewed is asked for at each call."""
+    return cast("ChannelT", _CallDefaults(channel, token if callable(token) else lambda: token, wait_for_ready))
 
 
 class _CallDefaults:
     # Call credentials need TLS, and an interceptor costs a task for each call.
 
-    def __init__(self, channel: grpc.Channel | grpc.aio.Channel, token: str, wait_for_ready: bool) -> None:
+    def __init__(
+        self, channel: grpc.Channel | grpc.aio.Channel, token: Callable[[], str], wait_for_ready: bool
+    ) -> None:
         self._channel = channel
-        self._authorization = "authorization", f"Bearer {token}"
+        self._token = token
         self._wait_for_ready = wait_for_ready
 
     def __getattr__(self, kind: str) -> Any:
@@ -67,6 +69,6 @@ class _CallDefaults:
         return bind
 
     def _call(self, call: Any, *request: Any, **options: Any) -> Any:
-        trace = TRACE.get()
-        metadata = (self._authorization, (TRACE_HEADER, trace)) if trace else (self._authorization,)
+        authorization, trace = ("authorization", f"Bearer {self._token()}"), TRACE.get()
+        metadata = (authorization, (TRACE_HEADER, trace)) if trace else (authorization,)
         return call(*request, **{"metadata": metadata, **options})

@@ -28,6 +28,7 @@ class ClusterAgent:
         self._folder = Path(first.folder)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._wanted: set[str] = set()
+        self._told: dict[str, Berth] = {}
         self._berths: dict[str, BerthAgent] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -58,6 +59,8 @@ class ClusterAgent:
         for name in self._berths.keys() - self._wanted:
             self._berths[name].let_go.set()
         for berth in order.berths:
+            # Its agent reads the token from the first message, at each call.
+            self._told.setdefault(berth.machine_id, berth).agent_token = berth.agent_token
             if berth.machine_id not in self._tasks:
                 self._tasks[berth.machine_id] = asyncio.create_task(self._keep(berth))
 
@@ -73,5 +76,5 @@ class ClusterAgent:
                 log.exception("looking after the pod %s has failed, and starts again", name)
                 await asyncio.sleep(PAUSE_AFTER_CRASH)
         self._berths.pop(name, None)
-        del self._tasks[name]
+        del self._tasks[name], self._told[name]
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

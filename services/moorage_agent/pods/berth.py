@@ -42,7 +42,7 @@ class BerthAgent:
         self, berth: Berth, cluster: Cluster, watch: PodWatch, channels: Sequence[grpc.aio.Channel], folder: Path
     ) -> None:
         self._berth = berth
-        self._control, bulk, tunnels = (with_token(channel, berth.agent_token) for channel in channels)
+        self._control, bulk, tunnels = (with_token(channel, lambda: berth.agent_token) for channel in channels)
         self._outbox = Outbox(bulk)
         self._around = Surroundings(
             berth.machine_id,

@@ -1,6 +1,8 @@
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
+import grpc
 from google.api.httpbody_pb2 import HttpBody
 
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
@@ -19,6 +21,8 @@ from moorage_instances.bundles import Bundles, Platform
 from moorage_instances.policy import Policy
 from moorage_instances.renting import orders
 from moorage_instances.tables import Instance
+
+RENEWAL_PATIENCE = 1.0
 
 
 class AgentApi:
@@ -52,6 +56,10 @@ class AgentApi:
         reply.dcgm_port = self._policy.dcgm_port
         if request.HasField("setup"):
             reply.release = bundles.release()
+        if caller.has_old_key and not reply.retire:
+            with suppress(grpc.RpcError):  # the next heartbeat tries again
+                asking = IssueAgentTokenRequest(instance_id=caller.id)
+                reply.token = (await self._accounts.IssueAgentToken(asking, timeout=RENEWAL_PATIENCE)).value
         return reply
 
     async def download_bundle(self, request: pb.DownloadBundleRequest, caller: Caller) -> AsyncIterator[HttpBody]:

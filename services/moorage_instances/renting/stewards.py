@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 LINGER = timedelta(minutes=10)
 FAREWELL_PATIENCE = 2
 CHECK_EVERY = timedelta(seconds=5)
+# Well within the day for which a signing key that was replaced still serves agents.
+RENEW_TOKENS_EVERY = timedelta(hours=1)
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Stewards:
         self._accounts = AccountsInternalServiceStub(chassis.peer("accounts"))
         self._agents: dict[Place, _Agent] = {}
         self._tokens: dict[str, str] = {}
+        self._renew_at = chassis.world.now()
 
     async def run(self) -> None:
         try:
@@ -60,6 +63,8 @@ class Stewards:
 
     async def run_pass(self) -> datetime | None:
         now, wanted = self._chassis.world.now(), await self._chassis.db.read(_by_place)
+        if self._renew_at <= now:
+            self._tokens, self._renew_at = {}, now + RENEW_TOKENS_EVERY
         self._tokens = {each.id: self._tokens.get(each.id, "") for own in wanted.values() for each in own}
         for place in wanted.keys() | self._agents.keys():
             found, agent = await self._clouds.backends(*place[:2]), self._agents.get(place)
