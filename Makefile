@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell sed -n 's/.*"\(uv==.*\)".*/\1/p' pyproject.toml)
 PROTOS := $(shell find protos -name '*.proto')
+GOOGLE_PROTOS := build/googleapis/google/api
+# Where Debian keeps Go's libraries.
+GO_LIBRARIES ?= /usr/share/gocode
 
-.PHONY: setup demo test lint format bench
+.PHONY: setup demo test lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example breaking
 
-setup: .venv/installed
+setup: .venv/installed $(GOOGLE_PROTOS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Moorage needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
@@ -16,6 +19,34 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --reinstall-package moorage --editable . --group dev
 	$(BIN)/python -m compileall -q client gateway services
 	@touch $@
+
+$(GOOGLE_PROTOS): | .venv/installed
+	@mkdir -p $@
+	@for name in annotations http httpbody; do cp .venv/lib/python*/site-packages/google/api/$$name.proto $@; done
+
+node_modules/.installed: package.json examples/typescript/package.json
+	npm install --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error
+	@touch $@
+
+stubs: stubs-go stubs-typescript openapi
+
+stubs-go: setup
+	$(BIN)/python -m scripts.write_stubs go
+
+stubs-typescript: setup node_modules/.installed
+	$(BIN)/python -m scripts.write_stubs typescript
+
+openapi: setup
+	$(BIN)/python -m scripts.write_stubs openapi
+
+# Without Go's modules, so that it needs no network.
+go-example: stubs-go
+	@mkdir -p build/gopath/src && ln -sfn ../../stubs/go build/gopath/src/moorage-stubs
+	cd examples/go && GO111MODULE=off CGO_ENABLED=0 GOPATH="$(CURDIR)/build/gopath:$(GO_LIBRARIES)" \
+		go build -o "$(CURDIR)/build/go-example"
+
+breaking: setup
+	@BUF="$(BIN)/buf" sh scripts/check_breaking.sh "$(AGAINST)"
 
 demo: setup
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -28,11 +59,12 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@mkdir -p build/googleapis/google/api
-	@cp .venv/lib/python*/site-packages/google/api/annotations.proto .venv/lib/python*/site-packages/google/api/http.proto \
-		.venv/lib/python*/site-packages/google/api/httpbody.proto build/googleapis/google/api
 	$(BIN)/buf lint protos
 	$(BIN)/buf format --diff --exit-code protos
+
+lint-js: stubs-typescript
+	node_modules/.bin/tsc --project examples/typescript
+	$(if $(wildcard gateway/moorage_console),node_modules/.bin/tsc --project tsconfig.console.json)
 
 format: setup
 	$(BIN)/ruff check --fix-only --quiet

@@ -22,5 +22,5 @@ modules:
         ENUM_ZERO_VALUE_SUFFIX: *states
     breaking:
       use: [FILE]
-  # `make lint` copies google/api here from googleapis-common-protos.
+  # `make setup` copies google/api here from googleapis-common-protos.
   - path: build/googleapis

@@ -1,8 +1,11 @@
-"""Writes the configuration reference, and the tables of working and refused keys, from the models that read files."""
+"""Writes the references: of the API from the protos, and of files and their keys from the models that read them."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # for the other scripts
 
 from moorage.config import support
 from moorage.config.meanings import meaning_of
@@ -11,6 +14,7 @@ from moorage.config.placement import Placement, Profiles
 from moorage.config.reader import TYPES
 from moorage.config.runs import Run
 from moorage.config.server import Backend, Settings
+from scripts import api_reference
 
 DOCS = Path(__file__).parents[1] / "docs"
 REFERENCE = DOCS / "configuration.md"
@@ -62,5 +66,9 @@ def pages() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    for page, text in pages().items():
+    written = {**pages(), **api_reference.pages()}
+    api_reference.FOLDER.mkdir(exist_ok=True)
+    for stale in {*api_reference.FOLDER.iterdir()} - {*written}:
+        stale.unlink()
+    for page, text in written.items():
         page.write_text(text)
