@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell sed -n 's/.*"\(uv==.*\)".*/\1/p' pyproject.toml)
 PROTOS := $(shell find protos -name '*.proto')
+ASYNC_SDK := client/moorage/sdk/aio/__init__.py
 GOOGLE_PROTOS := build/googleapis/google/api
 # Where Debian keeps Go's libraries.
 GO_LIBRARIES ?= /usr/share/gocode
 
 .PHONY: setup demo test lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example breaking
 
-setup: .venv/installed $(GOOGLE_PROTOS)
+setup: .venv/installed $(ASYNC_SDK) $(GOOGLE_PROTOS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Moorage needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
@@ -19,6 +20,9 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --reinstall-package moorage --editable . --group dev
 	$(BIN)/python -m compileall -q client gateway services
 	@touch $@
+
+$(ASYNC_SDK): $(wildcard client/moorage/sdk/*.py) scripts/write_async_sdk.py scripts/sdk_waits.py | .venv/installed
+	$(BIN)/python scripts/write_async_sdk.py
 
 $(GOOGLE_PROTOS): | .venv/installed
 	@mkdir -p $@

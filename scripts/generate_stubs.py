@@ -1,4 +1,4 @@
-"""The build hook that compiles protos/ into client/moorage/api."""
+"""The build hook that compiles protos/ into client/moorage/api, and derives the async SDK."""
 
 import shutil
 import subprocess
@@ -24,3 +24,5 @@ class GenerateStubs(BuildHookInterface):
         )
         for folder in (package, *(path for path in package.rglob("*") if path.is_dir())):
             (folder / "__init__.py").touch()
+        subprocess.run([sys.executable, Path(self.root, "scripts", "write_async_sdk.py")], check=True)
+        build_data["artifacts"].append("client/moorage/sdk/aio")

@@ -120,7 +120,10 @@ def _schema(kind: Any, *, is_only_received: bool) -> Json:
         names = [value.name for value in kind.values]
         return {**TEXT, "enum": names, "description": f"{comment_on(kind)}\n\n{meanings}"}
     required = [field.name for field in kind.fields if is_only_received and not field.has_presence]
-    return {**_object({field.name: _property(field) for field in kind.fields}, *required), "description": comment_on(kind)}
+    return {
+        **_object({field.name: _property(field) for field in kind.fields}, *required),
+        "description": comment_on(kind),
+    }
 
 
 def _property(field: Any) -> Json:

@@ -17,7 +17,9 @@ GO_PLUGINS = {"protoc-gen-go": "google.golang.org/protobuf", "protoc-gen-go-grpc
 def write_go() -> None:
     for plugin, module in GO_PLUGINS.items():
         if not shutil.which(plugin):
-            sys.exit(f"{plugin} is not on the PATH. Install Debian's, or run `go install {module}/cmd/{plugin}@latest`.")
+            sys.exit(
+                f"{plugin} is not on the PATH. Install Debian's, or run `go install {module}/cmd/{plugin}@latest`."
+            )
     generate("go")
     (STUBS / "go" / "go.mod").write_text(GO_MODULE)
 

@@ -1,11 +1,12 @@
-"""Moorage's Python SDK. Start with `Client`."""
+"""Moorage's Python SDK. Start with `Client`, or with `AsyncClient` under asyncio."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from moorage.sdk.aio.client import AsyncClient
     from moorage.sdk.client import Client
 
-__all__ = ["Client"]
+__all__ = ["AsyncClient", "Client"]
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from moorage.sdk.client import Client
 
         return Client
+    if name == "AsyncClient":
+        from moorage.sdk.aio.client import AsyncClient
+
+        return AsyncClient
     raise AttributeError(f"module 'moorage' has no attribute {name!r}")

@@ -6,7 +6,6 @@ import os
 import posixpath
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +37,7 @@ from moorage.sdk.secrets import Secrets
 from moorage.sdk.sending import sendable
 from moorage.sdk.servers import find_profile
 from moorage.sdk.services import Services
-from moorage.sdk.tunnels import Tunnel
+from moorage.sdk.tunnels import Source, Tunnel, open_tunnel, unpack
 from moorage.sdk.volumes import Volumes
 from moorage.sdk.webhooks import Webhooks
 from moorage.wire.messages import copy_of
@@ -153,14 +152,26 @@ class Client:
         return self.fleets.hosts()
 
     def list_offers(self, request: offers_pb2.ListOffersRequest) -> offers_pb2.ListOffersResponse:
-        """One page of what providers rent out. The request's `project` is filled in."""
+        """One page of `offers`, with their total and what was ruled out. The request's `project` is filled in."""
         request.project, offers = self.project, OfferServiceStub(self._connection.channel)
         return self._connection.call(lambda: offers.ListOffers(request))
 
     def list_gpus(self, request: offers_pb2.ListGpusRequest) -> offers_pb2.ListGpusResponse:
-        """The same, summed up by GPU."""
+        """The same, of `gpus`."""
         request.project, offers = self.project, OfferServiceStub(self._connection.channel)
         return self._connection.call(lambda: offers.ListGpus(request))
+
+    def offers(self, wanted: offers_pb2.OfferFilter | None = None, *, page_size: int = 0) -> Iterator[offers_pb2.Offer]:
+        """What providers rent out, cheapest first. Pages are fetched as they are needed."""
+        request = offers_pb2.ListOffersRequest(project=self.project, filter=wanted, page_size=page_size)
+        return self._connection.pages(OfferServiceStub(self._connection.channel).ListOffers, request, "offers")
+
+    def gpus(
+        self, wanted: offers_pb2.OfferFilter | None = None, group_by: Iterable[offers_pb2.GroupBy.ValueType] = ()
+    ) -> Iterator[offers_pb2.GpuGroup]:
+        """The same, summed up by GPU."""
+        request = offers_pb2.ListGpusRequest(project=self.project, filter=wanted, group_by=group_by)
+        return self._connection.pages(OfferServiceStub(self._connection.channel).ListGpus, request, "gpus")
 
     def explain(self, name: str) -> pb.Explanation:
         """What the run waits for, or why it ended."""
@@ -186,7 +197,8 @@ class Client:
 
     def wait(self, name: str, *, timeout: float | None = None) -> pb.Run:
         """Returns the run once it has ended, however it did."""
-        *_, last = self.watch(name, timeout=timeout)
+        for run in self.watch(name, timeout=timeout):
+            last = run
         return last
 
     def stop(self, name: str, *, abort: bool = False) -> pb.Run:
@@ -210,7 +222,9 @@ class Client:
     ) -> Iterator[bytes]:
         """The latest attempt's output, in pieces of any size. `follow` goes on, through retries, to the run's end."""
         read = self.follow_logs if follow else self.read_logs
-        return (reply.chunk.data for reply in read(name, job=job, since=since, tail=tail) if reply.chunk.data)
+        for reply in read(name, job=job, since=since, tail=tail):
+            if reply.chunk.data:
+                yield reply.chunk.data
 
     def follow_logs(
         self, name: str, *, job: int = 0, since: datetime | None = None, tail: int | None = None
@@ -255,20 +269,20 @@ class Client:
 
     def has_next_attempt(self, name: str, number: int) -> bool:
         """Waits until the run has ended, or has been tried again after attempt `number`."""
-        return any(run.jobs[0].attempt.number > number for run in self.watch(name))
+        for run in self.watch(name):
+            if has_next := run.jobs[0].attempt.number > number:
+                break
+        return has_next
 
-    def tunnel(self, name: str, target: Target, source: Iterable[bytes] = (), *, job: int = 0) -> Tunnel:
+    def tunnel(self, name: str, target: Target, source: Source = (), *, job: int = 0) -> Tunnel:
         """A connection to a port or the SSH server of a running job."""
         opening = OpenTunnelRequest(project=self.project, run=name, job=job, target=target)
-        return Tunnel(self._connection, opening, source)
+        return open_tunnel(self._connection, opening, source)
 
     def fetch(self, name: str, path: str, destination: str | os.PathLike[str], *, job: int = 0) -> Path:
         """Copies a job's file or folder, as `cp -rH` would, and returns the copy's path. The run may have ended."""
-        from moorage.sdk.fetching import save
-
         own_name = "" if path.endswith("/.") or path == "~" else posixpath.basename(posixpath.normpath(path))
         into = os.path.isdir(destination) or os.fspath(destination).endswith("/")
         copy = Path(destination, own_name if into and own_name != ".." else "")
-        with closing(self.tunnel(name, Target(path=path), job=job)) as tunnel:
-            save(tunnel, copy)
+        unpack(self.tunnel(name, Target(path=path), job=job), copy)
         return copy

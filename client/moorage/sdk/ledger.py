@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-import grpc
-
 from moorage.api.common.v1.events_pb2 import Event
 from moorage.api.ledger.v1.costs_pb2 import CostKey, CostReport, GetCostReportRequest
 from moorage.api.ledger.v1.costs_pb2_grpc import CostServiceStub
 from moorage.api.ledger.v1.events_pb2 import EventFilter, ListEventsRequest, WatchEventsRequest
 from moorage.api.ledger.v1.events_pb2_grpc import EventServiceStub
-from moorage.errors import InvalidArgument
+from moorage.errors import InvalidArgument, MoorageError
 from moorage.sdk.connection import Connection
 from moorage.wire.page_tokens import MAX_PAGE_SIZE
 from moorage.wire.times import timestamp
@@ -44,8 +42,10 @@ class Ledger:
             page = self._connection.call(lambda: self._events.ListEvents(request))
             events += page.events
         yield from reversed(events[:last])
+        if not follow:
+            return
         listed = {event.id for event in events[:last]}  # a later page may have one that came after the first was read
-        for reply in self._connection.stream(lambda: self._events.WatchEvents(watch)) if follow else ():
+        for reply in self._connection.stream(lambda: self._events.WatchEvents(watch)):
             yield from (event for event in reply.events if event.id not in listed)
             watch.cursor = reply.cursor
 
@@ -75,10 +75,12 @@ class Ledger:
     def run_costs(self, run_ids: Sequence[str]) -> dict[str, float]:
         """In dollars, for those that have had a host. It does not wait for a ledger that is down, and is then empty."""
         costs: dict[str, float] = {}
-        with suppress(grpc.RpcError):
+        with suppress(MoorageError):
             for start in range(0, len(run_ids), RUNS_AT_ONCE):
-                request = GetCostReportRequest(project=self._project, run_ids=run_ids[start : start + RUNS_AT_ONCE])
-                request.group_by.append(CostKey.COST_KEY_RUN)
-                lines = self._costs.GetCostReport(request, timeout=GLANCE_TIMEOUT).lines
-                costs.update((line.run_id, line.cost) for line in lines)
+                report = self._glance_at(run_ids[start : start + RUNS_AT_ONCE])
+                costs.update((line.run_id, line.cost) for line in report.lines)
         return costs
+
+    def _glance_at(self, run_ids: Sequence[str]) -> CostReport:
+        request = GetCostReportRequest(project=self._project, run_ids=run_ids, group_by=[CostKey.COST_KEY_RUN])
+        return self._connection.call_once(lambda: self._costs.GetCostReport(request, timeout=GLANCE_TIMEOUT))

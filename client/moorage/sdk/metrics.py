@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
-from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest, JobMetrics
+from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest, JobMetrics, ScrapeProjectRequest, ScrapeRequest
 from moorage.api.metrics.v1.metrics_pb2_grpc import MetricServiceStub
 from moorage.sdk.connection import Connection
 from moorage.wire.times import timestamp
@@ -42,3 +43,17 @@ class Metrics:
                 request.limit = MAX_POINTS
                 request.start_time.CopyFrom(reply.points[-1].time)
             yield reply
+
+    def scrape(self, *, whole_server: bool = False) -> str:
+        """The project's series in Prometheus's text format. A global admin may ask for the `whole_server`."""
+        pieces: list[bytes] = []
+
+        def start_over() -> Any:
+            pieces.clear()
+            if whole_server:
+                return self._stub.Scrape(ScrapeRequest())
+            return self._stub.ScrapeProject(ScrapeProjectRequest(project=self._project))
+
+        for body in self._connection.stream(start_over):
+            pieces.append(body.data)
+        return b"".join(pieces).decode()

@@ -34,7 +34,7 @@ class Queue:
         whole = self._connection.call(lambda: self._stub.ListQueue(request))
         if whole.next_page_token:
             request.page_token, whole.next_page_token = whole.next_page_token, ""
-            whole.entries.extend(self._connection.pages(self._stub.ListQueue, request, "entries"))
+            whole.entries.extend(list(self._connection.pages(self._stub.ListQueue, request, "entries")))
         return whole
 
     def apply_pipeline(self, specs: Iterable[RunSpec], *, request_id: str = "") -> Sequence[Run]:

@@ -55,7 +55,7 @@ class Services:
         """Waits a little for every Envoy to have its routes."""
         deadline = time.monotonic() + ROUTES_PATIENCE
         while not (traffic := self.traffic(name)).routed and time.monotonic() < deadline:
-            time.sleep(POLL)
+            self._connection.pause(POLL)
         return traffic
 
     def replica(self, name: str, number: int | None = None) -> Run:

@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -18,12 +19,15 @@ from moorage.wire.status import from_rpc_error
 PIECE_SIZE = 1 << 18
 SSH = Target(ssh=Empty())
 PRESENCE = Target(presence=Empty())
+BROKEN = "The connection to the job broke."
+
+Source = Iterable[bytes]
 
 
 class Tunnel:
     """Sends `source` to the job, from another thread. Iterating gives what the job sends."""
 
-    def __init__(self, connection: Connection, opening: OpenTunnelRequest, source: Iterable[bytes] = ()) -> None:
+    def __init__(self, connection: Connection, opening: OpenTunnelRequest, source: Source) -> None:
         self._stub = TunnelServiceStub(connection.channel)
         self._opening = opening
         self._source = source
@@ -40,7 +44,7 @@ class Tunnel:
                     return
         except grpc.RpcError as error:
             raise from_rpc_error(error) from None
-        raise Unavailable("The connection to the job broke.")
+        raise Unavailable(BROKEN)
 
     def close(self) -> None:
         self._call.cancel()
@@ -73,11 +77,23 @@ class Tunnel:
         call = self._stub.OpenTunnel(requests())
         try:
             if next(call, None) is None:
-                raise Unavailable("The connection to the job broke.")
+                raise Unavailable(BROKEN)
             made.set()
         finally:
             decided.set()
         return call
+
+
+def open_tunnel(connection: Connection, opening: OpenTunnelRequest, source: Source) -> Tunnel:
+    return Tunnel(connection, opening, source)
+
+
+def unpack(tunnel: Tunnel, destination: Path) -> None:
+    """Saves the tar that the tunnel brings, and closes it."""
+    from moorage.sdk.fetching import save  # most commands need none of its imports
+
+    with closing(tunnel):
+        save(tunnel, destination)
 
 
 def pieces_of(link: socket.socket) -> Iterator[bytes]:

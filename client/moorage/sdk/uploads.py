@@ -61,21 +61,22 @@ class Uploader:
         wanted = hashlib.sha256(
             repr((label, repo.branch, repo.hash, repo.HasField("single_branch"), repo.single_branch)).encode()
         )
-        memo, state = home() / "clones" / wanted.hexdigest(), hashlib.sha256(git.remote_state(repo)).hexdigest()
+        memo = home() / "clones" / wanted.hexdigest()
+        state = hashlib.sha256(self._connection.apart(lambda: git.remote_state(repo))).hexdigest()
         known_state, _, digest = memo.read_text().partition(" ") if memo.exists() else ("", "", "")
         if known_state == state and self._is_stored(digest):
             return digest
         self._progress(f"Cloning {label}")
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder, "clone")
-            git.clone(repo, root)
+            self._connection.apart(lambda: git.clone(repo, root))
             digest = self._send(root, selection.everything_in(root), label)
         write_private(memo, f"{state} {digest}")
         return digest
 
     def _send(self, root: Path, paths: Iterable[Path], label: str) -> str:
         with tempfile.TemporaryFile() as archive:
-            upload = pack(root, paths, self._limit, archive, label)
+            upload = self._connection.apart(lambda: pack(root, paths, self._limit, archive, label))
             if not self._is_stored(upload.digest):
                 self._connection.call(lambda: self._uploads.CreateUpload(self._pieces(archive, upload, label)))
         return upload.digest
