@@ -15,4 +15,5 @@ for source in "$scratch"/dist/*.whl "git+file://$scratch/clone"; do
     venv/bin/python -m pip install --quiet --no-compile --disable-pip-version-check "$source"
     PATH="$scratch/venv/bin:$PATH" sh scripts/demo.sh > output 2>&1 || { cat output; exit 1; }
     grep 'epoch  40' output
+    venv/bin/python -c 'from moorage import AsyncClient'
 done

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import grpc
@@ -105,10 +106,11 @@ class _LateChannel:
         self._is_closed = False
 
     def __getattr__(self, kind: str) -> Any:
-        def bind(*method: Any, **codecs: Any) -> Any:
-            return lambda *request, **options: getattr(self._open(), kind)(*method, **codecs)(*request, **options)
+        """`unary_unary` and its like, which stubs call when they are made."""
+        return lambda path, **codecs: partial(self._call, kind, path, codecs)
 
-        return bind
+    def _call(self, kind: str, path: str, codecs: dict[str, Any], *request: Any, **options: Any) -> Any:
+        return getattr(self._open(), kind)(path, **codecs)(*request, **options)
 
     async def close(self) -> None:
         self._is_closed = True

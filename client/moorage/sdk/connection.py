@@ -1,4 +1,4 @@
-"""Calls that ride out a restart of the server. The SDK waits only through these, so that its async twin can be derived."""
+"""Calls that ride out a restart of the server. The SDK waits only through these, which have async twins."""
 
 import time
 import uuid
