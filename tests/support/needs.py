@@ -18,6 +18,10 @@ def _programs(*names):
     return [name for name in names if not program(name)]
 
 
+def _made(target, path):
+    return [] if (Path(__file__).parents[2] / "build" / path).exists() else [f"`make {target}`"]
+
+
 def _root():
     return ["root"] if os.geteuid() else []
 
@@ -48,6 +52,8 @@ MISSING = {
     "acme": lambda: _programs("pebble", "pebble-challtestsrv"),
     "curl": lambda: _programs("curl"),
     "prometheus": lambda: _programs("prometheus", "promtool"),
+    "typescript": lambda: _programs("node") + _made("stubs-typescript", "stubs/typescript"),
+    "go": lambda: _made("go-example", "go-example"),
     "git": lambda: _programs("git"),
     "cgroup": lambda: _root() + _memory_controller(),
 }
