@@ -1,11 +1,24 @@
 """What other services are told, so that they can check a token by themselves."""
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1.internal_pb2 import AccessRecord, Roster, VerificationKey
 from moorage_accounts import users
 from moorage_accounts.tables import Project, SigningKey, Token, User
+from moorage_chassis.db.tables import ServiceState
+
+_LATEST = select(
+    ServiceState.generation,
+    *(select(func.max(table.revision)).scalar_subquery() for table in (SigningKey, User, Project)),
+    select(func.max(Token.revision)).where(Token.revoked).scalar_subquery(),
+)
+
+
+def latest_cursor(session: Session) -> str:
+    """Not the present one, which moves on with writes that the watch has nothing to say of."""
+    generation, *revisions = session.execute(_LATEST).one()
+    return f"{generation}:{max(filter(None, revisions))}"
 
 
 def access_records(session: Session, after: int | None) -> list[AccessRecord]:

@@ -15,6 +15,8 @@ from moorage_server.layout import SERVICES, Layout, socket_of
 log = logging.getLogger(__name__)
 
 TARGETS = {name: f"unix:{socket_of(name)}" for name in SERVICES}
+# Most objects die by their reference count, and one call makes more than the default of 700.
+OBJECTS_PER_COLLECTION = 10_000
 TAKE_SPECS = frozenset({"instances", "volumes", "jobs", "proxy"})
 
 
@@ -60,5 +62,6 @@ async def hosting(
         if len(chassis.vault.key_ids) > 1:
             log.warning("a rotation of the encryption key was cut short: run `moorage rotate-key encryption` again")
         gc.freeze()  # or every full collection would stop all calls to walk what was imported
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
         gc.enable()
         yield

@@ -1,15 +1,15 @@
 from collections.abc import AsyncIterator
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1 import internal_pb2 as pb
 from moorage.api.common.v1.watch_pb2 import WatchPosition
 from moorage_accounts import tokens, topics, users
-from moorage_accounts.records import access_records
-from moorage_accounts.tables import Project, Secret, SigningKey, Token, User
+from moorage_accounts.records import access_records, latest_cursor
+from moorage_accounts.tables import Secret
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.watch import present_cursor, watch
+from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.service import Chassis
@@ -27,14 +27,7 @@ class InternalApi:
             yield pb.WatchAccessResponse(items=items, position=position)
 
     async def locate_access(self, request: pb.LocateAccessRequest, caller: Caller) -> WatchPosition:
-        def read(session: Session) -> WatchPosition:
-            # Not the present revision, which moves on with writes that the watch has nothing to say of.
-            latest = [select(func.max(table.revision)) for table in (SigningKey, User, Project)]
-            latest.append(select(func.max(Token.revision)).where(Token.revoked))
-            generation = present_cursor(session).partition(":")[0]
-            return WatchPosition(cursor=f"{generation}:{max(session.scalar(each) or 0 for each in latest)}")
-
-        return await self._db.read(read)
+        return WatchPosition(cursor=await self._db.read(latest_cursor))
 
     async def resolve_secrets(self, request: pb.ResolveSecretsRequest, caller: Caller) -> pb.ResolveSecretsResponse:
         def read(session: Session) -> pb.ResolveSecretsResponse:
