@@ -12,11 +12,12 @@ from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2
 
 from moorage.wire.channels import OWN_NAME
+from moorage.wire.console import ROOT
 from moorage.wire.contracts import owner_of, public_services, with_imports
 from moorage_chassis.envoy.limits import HEADERS_TIMEOUT, MAX_STREAMS
 from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_gateway.known_fields import lua_script
-from moorage_gateway.parts import NEVER, Json, cluster, extension, http2, seconds, tcp_address
+from moorage_gateway.parts import NEVER, PAGES_CLUSTER, Json, cluster, extension, http2, seconds, tcp_address
 from moorage_gateway.steering import steered
 
 OWN_SERVICE = "gateway"
@@ -32,7 +33,7 @@ NOT_FOUND = '{"code": 5, "message": "There is no such call. Paths start with /v1
 
 
 def build(config: Mapping[str, Any]) -> Json:
-    """`sockets` has each service's and the relay's. `own` and `shown` each name a certificate and its key."""
+    """`sockets` has each service's, the relay's and the pages'. `own` and `shown` name a certificate and its key."""
     serve = [_connection_manager()]
     own = {"filters": serve, "transport_socket": _tls(*config["own"])}
     api: Json = {
@@ -47,7 +48,7 @@ def build(config: Mapping[str, Any]) -> Json:
     # A forwarded port is open to every account on its host, and another program could take its place.
     hosts = {"name": "hosts", "address": {"pipe": {"path": config["hosts_socket"]}}, "filter_chains": [own]}
     clusters = [
-        cluster(name, {"pipe": {"path": path}}, is_http2=name != RELAY_CLUSTER)
+        cluster(name, {"pipe": {"path": path}}, is_http2=name not in (RELAY_CLUSTER, PAGES_CLUSTER))
         for name, path in config["sockets"].items()
     ]
     return steered({"listeners": [api, hosts], "clusters": clusters}, config["credential"], {})
@@ -88,6 +89,10 @@ def _routes() -> Iterator[Json]:
             )
     for path in REFLECTION_PATHS:
         yield forward(path, OWN_SERVICE, prefix_rewrite=REFLECTION_PATHS[0])
+    # After a restart, Envoy may still hold a connection to the console that has gone.
+    again = {"retry_on": "connect-failure,reset-before-request"}
+    pages = {"cluster": PAGES_CLUSTER, "timeout": NEVER, "retry_policy": again}
+    yield from ({"match": match, "route": pages} for match in ({"path": "/"}, {"path_separated_prefix": ROOT}))
     # The tunnels of joined Envoys. The relay checks their credentials.
     yield {"match": {"connect_matcher": {}}, "route": {"cluster": RELAY_CLUSTER, "timeout": NEVER}}
     yield {"match": {"prefix": "/"}, "direct_response": {"status": 404, "body": {"inline_string": NOT_FOUND}}}

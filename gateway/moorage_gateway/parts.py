@@ -8,6 +8,8 @@ from moorage_chassis.envoy.limits import CONNECTION_WINDOW, MAX_STREAMS, STREAM_
 Json = dict[str, Any]
 
 NEVER = "0s"
+PAGES_CLUSTER = "pages"
+"""The console's HTTP server."""
 _UPSTREAM_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 
 

@@ -5,17 +5,34 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
-from moorage.api.jobs.v1.states_pb2 import AttemptStatus
-from moorage.errors import NotFound
+from moorage.api.jobs.v1.runs_pb2 import ListRunsRequest
+from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
+from moorage.errors import InvalidArgument, NotFound, Violation
 from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Sweep
 
+RUN_TYPES = ("task", "service", "dev-environment")
 WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
 _LATEST = select(Attempt).where(Attempt.latest)
 
 
-def runs_of(project: str, *, active_only: bool) -> Select[Run]:
-    own = Run.project == project, Run.parent_id.is_(None)
-    return select(Run).where(*own, Run.active if active_only else ~Run.deleted)
+def runs_for(request: ListRunsRequest) -> Select[Run]:
+    if request.type not in ("", *RUN_TYPES):
+        raise InvalidArgument.of(Violation("type", f"must be one of {', '.join(RUN_TYPES)}"))
+    if not set(request.statuses) <= set(RunStatus.Enum.values()):
+        raise InvalidArgument.of(Violation("statuses", "has a number that is no status"))
+    placed = select(Attempt.run_id).where(Attempt.status.in_(ATTEMPTS.moves), Attempt.instance_id.is_not(None))
+    query = select(Run).where(
+        Run.project == request.project,
+        Run.id.in_(placed) if request.placed_only else Run.parent_id.is_(None),
+        Run.active if request.active_only else ~Run.deleted,
+    )
+    filters = (
+        (request.statuses, Run.status.in_(request.statuses)),
+        (request.user, Run.user_name == request.user),
+        (request.name_contains, Run.name.contains(request.name_contains.lower(), autoescape=True)),
+        (request.type, Run.type == request.type),
+    )
+    return query.where(*(condition for given, condition in filters if given))
 
 
 def run_named(session: Session, project: str, name: str) -> Run | None:

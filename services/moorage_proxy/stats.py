@@ -11,6 +11,7 @@ from moorage_chassis.envoy.names import LATENCY_BOUNDS_MS
 
 # Reports further apart than this have a gap between them.
 MAX_GAP = 5.0
+HISTORY_STEP = 5
 
 
 @dataclass
@@ -58,18 +59,18 @@ class Stats:
 
     def load(self, service_id: str, seconds: int, now: float) -> Window:
         """Without its latency."""
-        recent = self._recent(service_id, seconds, now)
-        window = Window(requests=max(0, sum(each.requests for each in recent)))
-        window.rps, window.concurrency = window.requests / seconds, sum(each.busy for each in recent) / seconds
-        window.length.FromSeconds(seconds)
-        return window
+        return _load(self._recent(service_id, seconds, now), seconds)
 
     def windows(self, service_id: str, now: float) -> list[Window]:
-        windows = [self.load(service_id, seconds, now) for seconds in WINDOWS]
-        for window in windows:
-            if latency := _latency(self._recent(service_id, window.length.seconds, now)):
-                window.latency.CopyFrom(latency)
-        return windows
+        return [_window(self._recent(service_id, seconds, now), seconds) for seconds in WINDOWS]
+
+    def history(self, service_id: str, now: float) -> list[Window]:
+        """Only whole spans, at fixed places, so that a chart's past does not change."""
+        last = int(now) // HISTORY_STEP
+        spans: dict[int, list[Counts]] = {number: [] for number in range(last - max(WINDOWS) // HISTORY_STEP, last)}
+        for each in self._seconds.get(service_id, ()):
+            spans.get(each.at // HISTORY_STEP, []).append(each)
+        return [_window(span, HISTORY_STEP) for span in spans.values()]
 
     def keep_only(self, service_ids: Container[str]) -> None:
         for service_id in [each for each in self._seconds if each not in service_ids]:
@@ -82,9 +83,23 @@ class Stats:
         seconds = self._seconds[service_id]
         if not seconds or seconds[-1].at != int(now):
             seconds.append(Counts(int(now)))
-        while seconds[0].at < now - max(WINDOWS):
+        while seconds[0].at < now - max(WINDOWS) - HISTORY_STEP:
             seconds.popleft()
         return seconds[-1]
+
+
+def _load(counts: Sequence[Counts], seconds: int) -> Window:
+    window = Window(requests=max(0, sum(each.requests for each in counts)))
+    window.rps, window.concurrency = window.requests / seconds, sum(each.busy for each in counts) / seconds
+    window.length.FromSeconds(seconds)
+    return window
+
+
+def _window(counts: Sequence[Counts], seconds: int) -> Window:
+    window = _load(counts, seconds)
+    if latency := _latency(counts):
+        window.latency.CopyFrom(latency)
+    return window
 
 
 def _latency(seconds: Sequence[Counts]) -> Latency | None:

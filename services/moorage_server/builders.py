@@ -27,6 +27,7 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
         "metrics": _metrics,
         "ledger": _ledger,
         "gateway": _gateway,
+        "console": partial(_console, layout=layout),
     }
     return builders[name](chassis, settings)
 
@@ -164,3 +165,14 @@ def _gateway(chassis: Chassis, settings: Settings) -> Service:
     from moorage_gateway import service
 
     return service.build(chassis)
+
+
+def _console(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+    from moorage_console import policy, service
+    from moorage_gateway.parts import PAGES_CLUSTER
+    from moorage_server.authority import Authority
+    from moorage_server.exposure import Exposure
+
+    exposure = Exposure(settings)
+    tls = policy.Tls(Authority(layout.keys).certificate, exposure.certificates(layout)["shown"][0])
+    return service.build(policy.Policy(socket_of(PAGES_CLUSTER), exposure.own_address, tls if exposure.tls else None))

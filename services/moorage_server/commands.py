@@ -10,6 +10,8 @@ from moorage.cli.output import say
 from moorage.home import home
 from moorage_server.layout import SERVICES, Layout
 
+CONSOLE_HINT = "`moorage console` opens it in a browser."
+
 _config = click.option(
     "--config",
     metavar="FILE",
@@ -41,7 +43,7 @@ def up(detach: bool, **flags: Any) -> None:
     layout = Layout(home())
     if detach:
         settings, started = control.start_detached(layout, flags)
-        click.echo(f"Moorage is {'' if started else 'already '}up at {Exposure(settings).url}.", err=True)
+        say(f"Moorage is {'' if started else 'already '}up at {Exposure(settings).url}. {CONSOLE_HINT}")
         if settings.projects:
             from moorage_server.billing import failing_backends
 
@@ -50,7 +52,7 @@ def up(detach: bool, **flags: Any) -> None:
         control.run_in_foreground(
             layout,
             flags,
-            lambda ready: click.echo(f"Moorage is up at {Exposure(ready).url}. Ctrl-C stops it.", err=True),
+            lambda ready: say(f"Moorage is up at {Exposure(ready).url}. Ctrl-C stops it. {CONSOLE_HINT}"),
         )
 
 

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-SERVICES = ("accounts", "offers", "instances", "volumes", "jobs", "logs", "proxy", "metrics", "ledger", "gateway")
+SERVICES = (
+    "accounts", "offers", "instances", "volumes", "jobs", "logs", "proxy", "metrics", "ledger", "gateway", "console",
+)  # fmt: skip
 
 
 class Layout:

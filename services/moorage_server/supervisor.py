@@ -24,6 +24,7 @@ from moorage.wire.channels import dial, with_token
 from moorage.wire.times import as_datetime
 from moorage_chassis.envoy.credentials import OWN_ENVOY, credential_for
 from moorage_chassis.envoy.names import RELAY_CLUSTER
+from moorage_gateway.parts import PAGES_CLUSTER
 from moorage_server import pid_files, wiring
 from moorage_server.authority import Authority
 from moorage_server.children import Child
@@ -60,7 +61,7 @@ class Supervisor:
 
     def _start_envoy(self) -> None:
         host, port, sockets = self._settings.host, self._settings.port, {name: socket_of(name) for name in SERVICES}
-        sockets[RELAY_CLUSTER] = socket_of(RELAY_CLUSTER)
+        sockets |= {name: socket_of(name) for name in (RELAY_CLUSTER, PAGES_CLUSTER)}
         credential = credential_for(OWN_ENVOY, wiring.key(self._layout, "service").encode())
         config = {"host": host, "port": port, "sockets": sockets, "credential": credential}
         config |= {"program": self._settings.envoy, "threads": self._settings.envoy_threads}

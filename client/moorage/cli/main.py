@@ -54,6 +54,7 @@ COMMANDS = {
     "backend": "moorage.cli.backend:backend",
     "sweep": "moorage.cli.backend:sweep",
     "agent": "moorage_server.host_commands:agent",
+    "console": "moorage.cli.console:console",
     "up": "moorage_server.commands:up",
     "down": "moorage_server.commands:down",
     "serve": "moorage_server.commands:serve",

@@ -52,6 +52,7 @@ class Choices:
     profile: str | None = None
     use_profile: bool = True
     use_repo: bool = True
+    look_for_unsent: bool = True
     variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
     """The user's shell."""
 
@@ -105,7 +106,7 @@ def specs_of(reading: Reading, folder: Path, choices: Choices, warn: Callable[[s
         assert isinstance(found.model, Runnable)
         task = _with_repo(_layered(found.model, choices.keys, profile, warn), folder, choices)
         specs.append(spec := run_spec(task, folder, partial(_value_of, choices)))
-        for warning in _unsent_warnings(found, spec, folder):
+        for warning in _unsent_warnings(found, spec, folder) if choices.look_for_unsent else ():
             warn(warning.in_file(reading.file, "warning: "))
     return specs
 

@@ -107,7 +107,7 @@ class RunApi:
 
     async def list_runs(self, request: pb.ListRunsRequest, caller: Caller) -> pb.ListRunsResponse:
         def read(session: Session) -> pb.ListRunsResponse:
-            query = store.runs_of(request.project, active_only=request.active_only)
+            query = store.runs_for(request)
             runs, token = read_page(session, query, Run.sequence, request, reverse=True)
             viewer = self._outlook.viewer(session, request.project)
             return pb.ListRunsResponse(runs=viewer.runs(runs), next_page_token=token)

@@ -1,4 +1,5 @@
 -- Removes the console's cookie and, where the route asks, puts the start of the prompt in a header to be hashed.
+-- filters.py puts COOKIE in front of this.
 local SEARCHED, KEPT = 262144, 128
 
 local function after(text, key, from)
@@ -28,7 +29,7 @@ end
 local function remove_console_cookie(headers)
   local kept = {}
   for pair in (headers:get("cookie") or ""):gmatch("[^;]+") do
-    if pair:match("^%s*([^=]-)%s*=") ~= "moorage_session" then
+    if pair:match("^%s*([^=]-)%s*=") ~= COOKIE then
       kept[#kept + 1] = pair:match("^%s*(.*)")
     end
   end

@@ -15,6 +15,7 @@ from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.google.protobuf import Struct
 
 from moorage.api.jobs.v1.service_spec_pb2 import Ingress, RateLimit
+from moorage.wire.console import COOKIE
 from moorage_proxy.landscape import GRPC, HTTP, PROMPTS, cluster_name
 from moorage_proxy.policy import Limits
 from moorage_proxy.resources import filters, guards
@@ -28,7 +29,7 @@ _ENABLED = Packed.pack(route.FilterConfig(config=Packed()))
 _DISABLED = Packed.pack(route.FilterConfig(disabled=True))
 _NO_WAIT = Packed.pack(ext_authz.ExtAuthzPerRoute(disabled=True))
 _READ_PROMPT = Packed.pack(lua.LuaPerRoute(filter_context=Struct.from_dict({"prompt": True})))
-_HAS_CONSOLE_COOKIE = route.HeaderMatcher(name="cookie", string_match=matcher.StringMatcher(contains="moorage_session"))
+_HAS_CONSOLE_COOKIE = route.HeaderMatcher(name="cookie", string_match=matcher.StringMatcher(contains=COOKIE))
 PUBLIC = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.ANYBODY))}
 # Envoy refuses every request whose requirement it does not know.
 CLOSED = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name="nobody"))}

@@ -1,0 +1,3 @@
+type: volume
+name: checkpoints
+backend: local
