@@ -8,6 +8,7 @@ import click
 
 from moorage.cli.output import say
 from moorage.home import home
+from moorage.sdk.servers import EMBEDDED, Servers
 from moorage_server.layout import SERVICES, Layout
 
 CONSOLE_HINT = "`moorage console` opens it in a browser."
@@ -43,7 +44,7 @@ def up(detach: bool, **flags: Any) -> None:
     layout = Layout(home())
     if detach:
         settings, started = control.start_detached(layout, flags)
-        say(f"Moorage is {'' if started else 'already '}up at {Exposure(settings).url}. {CONSOLE_HINT}")
+        _announce(f"Moorage is {'' if started else 'already '}up at {Exposure(settings).url}. {CONSOLE_HINT}")
         if settings.projects:
             from moorage_server.billing import failing_backends
 
@@ -52,7 +53,7 @@ def up(detach: bool, **flags: Any) -> None:
         control.run_in_foreground(
             layout,
             flags,
-            lambda ready: say(f"Moorage is up at {Exposure(ready).url}. Ctrl-C stops it. {CONSOLE_HINT}"),
+            lambda ready: _announce(f"Moorage is up at {Exposure(ready).url}. Ctrl-C stops it. {CONSOLE_HINT}"),
         )
 
 
@@ -88,6 +89,14 @@ def serve(service: str, listen: str, peers: tuple[str, ...], **flags: Any) -> No
     layout = Layout(home())
     layout.create()
     run_service(service, layout, read_settings(layout, flags), targets, listen)
+
+
+def _announce(text: str) -> None:
+    say(text)
+    if (earlier := Servers.read().default) != EMBEDDED and not os.environ.get("MOORAGE_SERVER"):
+        with Servers.changing() as servers:
+            servers.default = EMBEDDED
+        say(f"Commands now go to this server. `moorage login {earlier}` switches back.")
 
 
 def _warn(lines: Iterable[str]) -> None:

@@ -16,7 +16,7 @@ from moorage_server.layout import SERVICES, Layout
 from moorage_server.pid_files import PidFile
 from moorage_server.settings import read_settings
 
-WITH_DATABASE = tuple(name for name in SERVICES if name != "gateway")
+WITH_DATABASE = tuple(name for name in SERVICES if name not in ("gateway", "console"))
 
 
 def rotate_encryption_key(layout: Layout, database: str | None, say: Callable[[str], None]) -> None:

@@ -70,6 +70,8 @@ def test_a_newcomer_logs_in_and_works_on_two_servers(plain, tmp_path):
         ["localhost", f"http://localhost:{plain.port}", "main", "yes"],
     ]
 
+    plain.cli("login", plain.address, "--name", "far", "--token", plain.token)
+    assert "`moorage login far` switches back" in plain.cli("up", "--detach").err
     plain.client.accounts.sign_out()
     assert "moorage recover" in until(lambda: (done := plain.cli("ps", code=None)).returncode and done.err)
     assert plain.cli("recover").out.strip() == plain.token

@@ -198,6 +198,7 @@ def test_only_global_admins_run_on_the_servers_own_machine(moorage, main_team):
     run = owner.wait(owner.apply(moorage.task("true")).id)
     assert (run.status, run.user) == (RunStatus.failed, owner.name)
     assert "admin" in run.status_message
+    assert [each.id for each in main_team.root.runs(user=owner.name, statuses=[RunStatus.failed])] == [run.id]
 
 
 def test_a_run_is_steered_by_its_user_and_the_projects_admins(moorage, main_team):

@@ -143,9 +143,28 @@ class Client:
     def get(self, name: str) -> pb.Run:
         return self._connection.call(lambda: self._runs.GetRun(pb.GetRunRequest(project=self.project, name=name)))
 
-    def runs(self, *, active_only: bool = False, page_size: int = 0) -> Iterator[pb.Run]:
-        """Newest first. Pages are fetched as they are needed."""
-        request = pb.ListRunsRequest(project=self.project, active_only=active_only, page_size=page_size)
+    def runs(
+        self,
+        *,
+        active_only: bool = False,
+        statuses: Iterable[RunStatus.Enum.ValueType] = (),
+        user: str = "",
+        name_contains: str = "",
+        type: str = "",
+        placed_only: bool = False,
+        page_size: int = 0,
+    ) -> Iterator[pb.Run]:
+        """Newest first. Pages are fetched as they are needed. The filters are those of `ListRunsRequest`."""
+        request = pb.ListRunsRequest(
+            project=self.project,
+            active_only=active_only,
+            statuses=statuses,
+            user=user,
+            name_contains=name_contains,
+            type=type,
+            placed_only=placed_only,
+            page_size=page_size,
+        )
         return self._connection.pages(self._runs.ListRuns, request, "runs")
 
     def instances(self) -> Iterator[Instance]:

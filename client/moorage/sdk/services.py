@@ -31,9 +31,9 @@ class Services:
         self._client = client
         self._connection = connection
 
-    def traffic(self, name: str) -> Traffic:
+    def traffic(self, name: str, *, history: bool = False) -> Traffic:
         """Its addresses and its load."""
-        request = GetTrafficRequest(project=self._client.project, name=name)
+        request = GetTrafficRequest(project=self._client.project, name=name, history=history)
         return self._connection.call(lambda: TrafficServiceStub(self._connection.channel).GetTraffic(request))
 
     def roll_back(self, name: str, *, version: int = 0) -> Run:
