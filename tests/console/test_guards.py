@@ -134,7 +134,7 @@ def test_a_replica_neither_sees_nor_sets_the_cookie(moorage, admin):
     moorage.write("cookies.py", SETS_COOKIES)
     web = Served(moorage, files=["cookies.py"], commands=["exec python cookies.py"], auth=False).apply().ready()
     for cookies in ("c=3", f"{admin.cookie}; c=3"):
-        reply = web.ask(token="", headers={"Cookie": cookies})
+        reply = web.ask(token="", headers={"Cookie": cookies, "User-Agent": "Mozilla/5.0"})
         assert (reply.body, reply.headers.get_all("Set-Cookie")) == (b"c=3", ["a=1", "b=moorage_session"])
 
 

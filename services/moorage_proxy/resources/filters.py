@@ -9,8 +9,6 @@ from typing import Any
 from envoy_data_plane.envoy.config.accesslog import v3 as when
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.route import v3 as route
-from envoy_data_plane.envoy.extensions.common.matching import v3 as matching
-from envoy_data_plane.envoy.extensions.filters.common.matcher.action import v3 as action
 from envoy_data_plane.envoy.extensions.filters.http.buffer import v3 as buffer
 from envoy_data_plane.envoy.extensions.filters.http.ext_authz import v3 as ext_authz
 from envoy_data_plane.envoy.extensions.filters.http.json_to_metadata import v3 as from_json
@@ -21,8 +19,6 @@ from envoy_data_plane.envoy.type import v3 as types
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.message_pool import default_message_pool
-from envoy_data_plane.xds.core import v3 as xds
-from envoy_data_plane.xds.type.matcher import v3 as tree
 
 from moorage.units import format_bytes
 from moorage.wire.console import COOKIE
@@ -96,35 +92,11 @@ def _chain(limits: Limits, credential: str) -> Iterator[http.HttpFilter]:
     yield http.HttpFilter(name=SIZE, typed_config=Packed(type_url=_SIZE_LIMIT, value=size))
     yield fixed(MODEL, _model_reader(), unless_routed=True)
     yield discovered(guards.RATES)
-    yield fixed(SCRIPT, _script("requests.lua"), unless_routed=True)
+    script = files(__package__).joinpath("script.lua").read_text()
+    source = core.DataSource(inline_string=f'local COOKIE = "{COOKIE}"\n{script}')
+    yield fixed(SCRIPT, lua.Lua(default_source_code=source, clear_route_cache=False), unless_routed=True)
     yield fixed(WAIT, _waiting_room(limits, credential), unless_routed=True)
-    yield fixed("cookies", _cookie_guard())
     yield fixed("router", router.Router(suppress_envoy_headers=True))
-
-
-def _script(name: str) -> lua.Lua:
-    code = f'local COOKIE = "{COOKIE}"\n{files(__package__).joinpath(name).read_text()}'
-    return lua.Lua(default_source_code=core.DataSource(inline_string=code), clear_route_cache=False)
-
-
-def _cookie_guard() -> matching.ExtensionWithMatcher:
-    """The script is skipped for every reply that does not name the console's cookie."""
-    cookies = Packed.pack(matcher.HttpResponseHeaderMatchInput(header_name="set-cookie"))
-    names_it = tree.MatcherMatcherListPredicateSinglePredicate(
-        input=xds.TypedExtensionConfig(name="cookies", typed_config=cookies),
-        value_match=tree.StringMatcher(contains=COOKIE),
-    )
-    skip = xds.TypedExtensionConfig(name="skip", typed_config=Packed.pack(action.SkipFilter()))
-    otherwise = tree.MatcherMatcherListFieldMatcher(
-        predicate=tree.MatcherMatcherListPredicate(
-            not_matcher=tree.MatcherMatcherListPredicate(single_predicate=names_it)
-        ),
-        on_match=tree.MatcherOnMatch(action=skip),
-    )
-    return matching.ExtensionWithMatcher(
-        xds_matcher=tree.Matcher(matcher_list=tree.MatcherMatcherList(matchers=[otherwise])),
-        extension_config=core.TypedExtensionConfig(name="script", typed_config=Packed.pack(_script("replies.lua"))),
-    )
 
 
 def _model_reader() -> from_json.JsonToMetadata:

@@ -30,6 +30,7 @@ _DISABLED = Packed.pack(route.FilterConfig(disabled=True))
 _NO_WAIT = Packed.pack(ext_authz.ExtAuthzPerRoute(disabled=True))
 _READ_PROMPT = Packed.pack(lua.LuaPerRoute(filter_context=Struct.from_dict({"prompt": True})))
 _HAS_CONSOLE_COOKIE = route.HeaderMatcher(name="cookie", string_match=matcher.StringMatcher(contains=COOKIE))
+_IS_FROM_BROWSER = route.HeaderMatcher(name="user-agent", string_match=matcher.StringMatcher(prefix="Mozilla/"))
 PUBLIC = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name=guards.ANYBODY))}
 # Envoy refuses every request whose requirement it does not know.
 CLOSED = {guards.TOKENS: Packed.pack(jwt.PerRouteConfig(requirement_name="nobody"))}
@@ -84,6 +85,7 @@ def service_routes(to: Destination, base: str) -> Iterator[route.Route]:
         yield forward(PROMPTS, f"{_inner_prefix(ingress)}{path}"[1:])
     # The script would slow every request by a tenth, so it runs only for those that need it.
     yield forward(HTTP, headers=[_HAS_CONSOLE_COOKIE])
+    yield forward(HTTP, headers=[_IS_FROM_BROWSER])
     quick = forward(HTTP)
     del quick.typed_per_filter_config[filters.SCRIPT]
     yield quick

@@ -49,4 +49,18 @@ function envoy_on_request(handle)
   end
 end
 
-function envoy_on_response() end
+-- A replica must not set the console's cookie either.
+function envoy_on_response(handle)
+  local headers, kept = handle:headers(), {}
+  for index = 0, headers:getNumValues("set-cookie") - 1 do
+    local cookie = headers:getAtIndex("set-cookie", index)
+    -- A browser sends a cookie without a name back as its value alone.
+    if cookie:match("^[%s=]*([^%s=;]*)") ~= COOKIE then
+      kept[#kept + 1] = cookie
+    end
+  end
+  headers:remove("set-cookie")
+  for _, cookie in ipairs(kept) do
+    headers:add("set-cookie", cookie)
+  end
+end
