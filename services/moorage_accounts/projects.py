@@ -35,7 +35,7 @@ def add(tx: Transaction, name: str, founder: User, *, public: bool = False) -> P
     if founded >= MAX_FOUNDED and not founder.admin:
         raise ResourceExhausted(f"A user may make at most {MAX_FOUNDED} projects. A global admin can make more.")
     project = Project(name=name, public=public, founder_id=founder.id, created_at=tx.now, revision=tx.revision)
-    project.members = [Member(user=founder, role=Role.admin)]
+    project.founded_by_admin, project.members = founder.admin, [Member(user=founder, role=Role.admin)]
     tx.session.add(project)
     _publish(tx, project, "Created")
     return project

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from moorage.api.accounts.v1 import accounts_pb2, internal_pb2, projects_pb2, secrets_pb2, users_pb2
+from moorage.errors import FailedPrecondition
 from moorage.wire.account_rules import FIRST_PROJECT
 from moorage_accounts import keys, projects, tokens, topics, users
 from moorage_accounts.api.accounts import AccountApi
@@ -32,19 +33,22 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             Endpoint.of(internal_pb2, InternalApi(chassis)),
         ],
         schema=SCHEMA,
-        prepare=lambda: chassis.db.write(lambda tx: _found(tx, chassis.vault, policy)),
+        prepare=lambda: chassis.db.write(lambda tx: found(tx, chassis.vault, policy)),
         duties=[partial(_retire, chassis)],
     )
 
 
-def _found(tx: Transaction, vault: Vault, policy: Policy) -> None:
+def found(tx: Transaction, vault: Vault, policy: Policy) -> None:
     """Makes the signing key, the first admin and the settings' projects, unless they exist."""
     # A wrong encryption key is refused at the start, not at first use.
     keys.private_half(keys.current(tx.session) or keys.add(tx, vault), vault)
     admin = users.look_up(tx.session, users.FIRST_ADMIN) or users.add(tx, users.FIRST_ADMIN, admin=True)
     for name in (FIRST_PROJECT, *policy.projects):
-        if not tx.session.get(Project, name):
-            projects.add(tx, name, admin)
+        if not (tx.session.get(Project, name) or projects.add(tx, name, admin)).founded_by_admin:
+            raise FailedPrecondition(
+                f"The settings list `{name}`, a project that a user has made, and would hand it their credentials. "
+                f"Choose another name, or take it out and use `moorage backend set --project {name}`."
+            )
 
 
 async def _retire(chassis: Chassis, term: Term) -> None:

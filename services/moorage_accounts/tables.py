@@ -49,6 +49,7 @@ class Project(Base):
     public: Mapped[bool]
     archived: Mapped[bool] = mapped_column(default=False)
     founder_id: Mapped[str] = mapped_column(ForeignKey(User.id), index=True)
+    founded_by_admin: Mapped[bool]
     created_at: Mapped[datetime]
     revision: Mapped[int] = mapped_column(index=True)
     members: Mapped[list["Member"]] = relationship(lazy="selectin", cascade="all, delete-orphan")

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Select, delete, func, or_, select
+from sqlalchemy import ColumnElement, Select, delete, func, or_, select
 
 from moorage.api.accounts.v1 import accounts_pb2 as pb
 from moorage.errors import ResourceExhausted
@@ -15,15 +15,15 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.rpc.tokens import Claims, Kind, sign
 from moorage_chassis.vault import Vault
 
-MAX_LIVE = 2000
+MAX_TOKENS = 2000
 # Envoys on other machines judge expiry by their own clocks.
 KEPT_AFTER_EXPIRY = timedelta(days=1)
 
 
 def add(tx: Transaction, user: User, name: str, expires_at: datetime | None, parent_id: str | None = None) -> Token:
-    count = tx.session.scalar(select(func.count()).select_from(live(user.id, tx.now).subquery())) or 0
-    if count >= MAX_LIVE:
-        raise ResourceExhausted(f"A user may have at most {MAX_LIVE:,} tokens and sessions. Revoke some.")
+    # Revoked ones count, since every service and Envoy must know of them.
+    if (tx.session.scalar(select(func.count()).where(Token.subject == user.id, _unexpired(tx.now))) or 0) >= MAX_TOKENS:
+        raise ResourceExhausted(f"A user may have {MAX_TOKENS:,} tokens that have not expired, revoked ones included.")
     token = _new(tx, Kind.USER, user.id, name)
     token.expires_at, token.parent_id = expires_at, parent_id
     _note(tx, user, token, "Created")
@@ -54,12 +54,7 @@ def value_of(tx: Transaction, vault: Vault, token: Token) -> str:
 
 
 def live(subject: str, now: datetime) -> Select[Token]:
-    return select(Token).where(
-        Token.subject == subject,
-        ~Token.revoked,
-        or_(Token.expires_at.is_(None), Token.expires_at > now),
-        Token.key.has(SigningKey.for_users),
-    )
+    return select(Token).where(Token.subject == subject, ~Token.revoked, _unexpired(now))
 
 
 def forget_dead(tx: Transaction) -> None:
@@ -79,6 +74,10 @@ def message_of(token: Token, user: User, caller: Caller | None) -> pb.Token:
         session=token.parent_id is not None,
         current=bool(caller and caller.token_id == token.id),
     )
+
+
+def _unexpired(now: datetime) -> ColumnElement[bool]:
+    return or_(Token.expires_at.is_(None), Token.expires_at > now) & Token.key.has(SigningKey.for_users)
 
 
 def _new(tx: Transaction, kind: Kind, subject: str, name: str) -> Token:

@@ -5,6 +5,7 @@ from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_instances import removal, store, topics
+from moorage_instances.hardware import within_reason
 from moorage_instances.renting import orders
 from moorage_instances.tables import INSTANCES, Instance, Phase
 
@@ -17,11 +18,12 @@ def record(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:
         INSTANCES.move(tx, instance, InstanceStatus.idle, "Ready")
     if instance.contact > Contact.reachable:
         journal.note(tx, instance, "Its agent is heard again")
+    hardware = within_reason(beat.hardware)
     known = {gpu.id: gpu.problem for gpu in instance.hardware.gpus} if instance.hardware else {}
-    for number, gpu in enumerate(beat.hardware.gpus):
+    for number, gpu in enumerate(hardware.gpus):
         if gpu.problem != known.get(gpu.id, ""):
             journal.note(tx, instance, f"GPU {number} {gpu.problem[:MAX_PROBLEM] or 'works again'}")
-    news = Contact.reachable, beat.hardware, beat.setup if beat.HasField("setup") else None, ""
+    news = Contact.reachable, hardware, beat.setup if beat.HasField("setup") else None, ""
     if (instance.contact, instance.hardware, instance.setup, instance.problem) != news:
         instance.contact, instance.hardware, instance.setup, instance.problem = news
         store.publish(tx, instance, topics.MEMBERSHIP)

@@ -154,5 +154,6 @@ def cluster_name(service_id: str, kind: str) -> str:
     return f"{SERVICE_PREFIX}{service_id}_{kind}"
 
 
-def check_name(attempt_id: str, check: str) -> str:
-    return f"{REACH_PREFIX}{attempt_id}_{check}"
+def check_name(replica: ReplicaRecord, check: str) -> str:
+    """With the address, or a host could prove its own and then name any other."""
+    return f"{REACH_PREFIX}{replica.attempt_id}_{replica.health.outer_address.encode().hex()}_{check}"

@@ -41,8 +41,8 @@ class Tally:
             return
         self._sites = sites
         self.stats.keep_only(sites)
-        attempts = (replica.attempt_id for site in sites.values() for replica in site.record.replicas)
-        checks = {check_name(attempt_id, check) for attempt_id in attempts for check in (HOST_CHECK, PORT_CHECK)}
+        replicas = (replica for site in sites.values() for replica in site.record.replicas)
+        checks = {check_name(replica, check) for replica in replicas for check in (HOST_CHECK, PORT_CHECK)}
         for envoy in self._envoys:
             envoy.checks = {name: passes for name, passes in envoy.checks.items() if name in checks}
             envoy.under_way = {

@@ -56,6 +56,7 @@ def test_a_newcomer_logs_in_and_works_on_two_servers(plain, tmp_path):
 
     assert (me(), me(MOORAGE_SERVER="localhost"), me(MOORAGE_TOKEN=robot)) == ("ada", "admin", "ci.vision")
     assert "local-0" in laptop("fleet", "--project", "main").out
+    assert "local-0" in laptop("fleet", "--project", "main", MOORAGE_TOKEN=robot).out
     assert "not a member" in laptop("ps", "--project", "lab/main", code=1).err
     assert "No server is saved as `labs`" in laptop("ps", "--project", "labs/main", code=1).err
     assert "this command is 0.0.1" in laptop("ps", PYTHONPATH=str(old.parent)).err

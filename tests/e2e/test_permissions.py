@@ -11,10 +11,12 @@ from google.protobuf.message_factory import GetMessageClass
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
+from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
 from moorage.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated, Unavailable
 from moorage.sdk.tunnels import SSH
 from moorage.wire.channels import CHANNEL_OPTIONS
 from moorage.wire.contracts import public_services
+from tests.support.serving import Served
 from tests.support.teams import Team
 from tests.support.waiting import PATIENCE, until
 
@@ -243,3 +245,26 @@ def test_the_settings_narrow_and_widen_the_roles(plain):
         ):
             with pytest.raises(PermissionDenied, match="on this server"):
                 forbidden()
+
+
+def test_a_projects_admin_cannot_take_a_part_of_anothers_domain(moorage, team):
+    owner, domain = team.person("admin"), f"{team.project}.example.com"
+    moorage.client.gateways.apply(GatewaySpec(name="first", domain=domain))
+    team.callback(moorage.client.gateways.delete, "first")
+    for claimed in (f"inner.{domain}", "example.com"):
+        with pytest.raises(PermissionDenied, match="overlaps"):
+            owner.gateways.apply(GatewaySpec(domain=claimed))
+
+
+def test_a_rollback_gives_nobody_anothers_version_or_rank(moorage, main_team):
+    member, web = main_team.person("user"), Served(moorage).apply().ready()
+    theirs = member.apply(moorage.task("sleep 1000", type="service", name=web.name, port=8000, retry=True))
+
+    def newest_replica(version):
+        replicas = moorage.client.get(theirs.id).deployment.replicas
+        return next((moorage.client.get(each.id) for each in replicas if each.version == version), None)
+
+    moorage.client.services.roll_back(web.name, version=1)
+    moorage.client.services.roll_back(web.name, version=2)
+
+    assert until(lambda: newest_replica(4)).user == member.name

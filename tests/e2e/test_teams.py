@@ -117,11 +117,15 @@ def test_only_a_public_project_is_seen_and_joined_and_an_archived_one_is_closed(
 
 def test_a_service_account_stays_in_its_project_and_ends_with_its_place(team):
     owner = team.person("admin")
-    name = owner.projects.create_service_account("ci").user
+    name = owner.projects.create_service_account("ci", role="admin").user
     robot = team.client(owner.accounts.create_token("deploy", user=name).value)
 
     assert (name, robot.accounts.me().project) == (f"ci.{team.project}", team.project)
-    for escape in (lambda: robot.projects.create("mine"), lambda: robot.accounts.create_token("forever")):
+    for escape in (
+        lambda: robot.projects.create("mine"),
+        lambda: robot.projects.create_service_account("twin"),
+        lambda: robot.accounts.create_token("forever"),
+    ):
         with pytest.raises(PermissionDenied):
             escape()
     with pytest.raises(FailedPrecondition, match="another project"):

@@ -72,13 +72,16 @@ def find_profile(
     named, _, project = (project or os.environ.get("MOORAGE_PROJECT") or "").rpartition("/")
     if isinstance(server, Profile):
         return replace(server, project=project or server.project)
-    # The variable's token is meant for one server, and must not be sent to another.
-    is_elsewhere = named not in ("", os.environ.get("MOORAGE_SERVER"))
-    servers, token = Servers.read(), clean_token(token or ("" if is_elsewhere else os.environ.get("MOORAGE_TOKEN", "")))
+    servers = Servers.read()
     if named and server not in (None, named):
         raise InvalidArgument(f"The project is on `{named}`, and the server is {server}.")
     server = server or (servers.check(named) if named else os.environ.get("MOORAGE_SERVER"))
     server = server or servers.homes.get(project, servers.default)
+    # The variable's token is meant for one server, and must not be sent to another that is saved.
+    is_elsewhere = server in (EMBEDDED, *servers.saved) and server != (
+        os.environ.get("MOORAGE_SERVER") or servers.default
+    )
+    token = clean_token(token or ("" if is_elsewhere else os.environ.get("MOORAGE_TOKEN", "")))
     if server == EMBEDDED:
         found = replace(_embedded(autostart, notify), name=EMBEDDED, project=servers.embedded_project)
     else:

@@ -43,12 +43,19 @@ class AccountApi:
             raise InvalidArgument.of(Violation("ttl", "must be above zero and at most ten years"))
 
         def create(tx: Transaction) -> str:
-            owner = _owner(tx.session, request.user, caller)
-            if owner.project and owner.id == caller.id:
-                raise PermissionDenied("A service account's tokens are made by its project's admins.")
-            return tokens.add(tx, owner, request.name, tx.now + ttl if ttl else None).id
+            if tx.session.get_one(User, caller.id).project:
+                raise PermissionDenied("A service account makes no tokens. Its project's admins do.")
+            return tokens.add(
+                tx, _owner(tx.session, request.user, caller), request.name, tx.now + ttl if ttl else None
+            ).id
 
-        return await change(self._chassis, request, caller, create, self._issued)
+        def answer(tx: Transaction, token_id: str) -> pb.CreateTokenResponse:
+            # A repeat is signed anew, so it needs the right still, and a key that has not been replaced.
+            if _find(tx.session, token_id, caller)[1].key.users_until:
+                raise NotFound("The token that this request id made was signed with an earlier key.")
+            return self._issued(tx, token_id)
+
+        return await change(self._chassis, request, caller, create, answer)
 
     async def list_tokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
         def read(session: Session) -> pb.ListTokensResponse:
@@ -105,8 +112,7 @@ class AccountApi:
         return await change(self._chassis, request, caller, lambda tx: keys.rotate(tx, self._vault, grace).id, answer)
 
     def _issued(self, tx: Transaction, token_id: str) -> pb.CreateTokenResponse:
-        if (token := tx.session.get(Token, token_id)) is None:
-            raise NotFound("The token that this request id made has expired.")
+        token = tx.session.get_one(Token, token_id)
         value, owner = tokens.value_of(tx, self._vault, token), tx.session.get_one(User, token.subject)
         return pb.CreateTokenResponse(token=tokens.message_of(token, owner, None), value=value)
 

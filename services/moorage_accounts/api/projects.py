@@ -105,6 +105,7 @@ class ProjectApi:
 
     async def create_service_account(self, request: pb.CreateServiceAccountRequest, caller: Caller) -> pb.Member:
         def create(tx: Transaction) -> str:
+            _person(tx.session, caller)
             account = users.add(tx, request.name, project=request.project)
             projects.admit(tx, tx.session.get_one(Project, request.project), [account], request.role)
             return account.id
@@ -153,7 +154,7 @@ def _members(session: Session, project: str, people: Sequence[User]) -> list[pb.
 
 def _person(session: Session, caller: Caller) -> User:
     if (user := session.get_one(User, caller.id)).project:
-        raise PermissionDenied("A service account belongs to its own project alone.")
+        raise PermissionDenied("A service account cannot make, join or leave projects, or make other accounts.")
     return user
 
 

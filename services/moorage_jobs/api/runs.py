@@ -195,7 +195,7 @@ class RunApi:
             def roll_back() -> str:
                 assert version is not None
                 service = _live_service(tx.session, request.project, version.run_id)
-                versions.roll_back(tx, self._vault, caller, service, version.number, vetted)
+                versions.roll_back(tx, self._vault, caller, service, version, vetted)
                 self._deployer.keeper(tx, service).reconcile()
                 return service.run_id
 

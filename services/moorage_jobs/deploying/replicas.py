@@ -1,6 +1,7 @@
 """The life of one replica."""
 
 from datetime import timedelta
+from ipaddress import ip_address
 
 from sqlalchemy import select, update
 
@@ -117,6 +118,8 @@ def record_health(tx: Transaction, attempt: Attempt, health: Health) -> None:
     replica = tx.session.get(Replica, attempt.run_id)
     if replica is None or replica.attempt_id != attempt.id or not replica.run.active:
         return
+    if not is_routable(health):
+        health = Health(message="Its host has reported an address or a port that cannot be")
     if not health.ready and (replica.health.ready or not replica.unready_since):
         replica.unready_since = tx.now
     replica.health = copy_of(health)
@@ -125,6 +128,16 @@ def record_health(tx: Transaction, attempt: Attempt, health: Health) -> None:
     replica.was_ready |= health.ready
     replica.routed &= health.ready
     notices.note_change(tx, attempt.run)
+
+
+def is_routable(health: Health) -> bool:
+    """Envoy refuses a whole update for one bad address, and all projects share it."""
+    try:
+        addresses = [ip_address(text) for text in (health.address, health.outer_address) if text]
+    except ValueError:
+        return False
+    ports = health.port, health.beacon_port
+    return all(port in range(1 << 16) for port in ports) and not any("%" in str(each) for each in addresses)
 
 
 def record_routing(tx: Transaction, routed: set[str], drained: set[str]) -> None:

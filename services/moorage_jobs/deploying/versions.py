@@ -14,6 +14,7 @@ from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
+from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.vault import Vault
 from moorage_jobs import admission, specs, submission, topics
 from moorage_jobs.tables import SERVICES, Replica, Service, Version
@@ -54,10 +55,17 @@ def to_return_to(session: Session, service: Service, number: int) -> Version:
 
 
 def roll_back(
-    tx: Transaction, vault: Vault, caller: Caller, service: Service, number: int, vetted: Vetted[RunSpec]
+    tx: Transaction, vault: Vault, caller: Caller, service: Service, earlier: Version, vetted: Vetted[RunSpec]
 ) -> None:
-    _add(tx, vault, caller, service, vetted)
-    message = f"{caller.name} returned to version {number}, as version {service.version}"
+    """It stays its author's, whose secrets it may hold, and has an admin's rights only if both have them."""
+    _add(
+        tx,
+        vault,
+        Caller(Kind.USER, earlier.user_id, earlier.user_name, earlier.admin and caller.admin),
+        service,
+        vetted,
+    )
+    message = f"{caller.name} returned to version {earlier.number}, as version {service.version}"
     SERVICES.move(tx, service.run, service.run.status, message)
 
 

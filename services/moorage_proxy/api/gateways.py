@@ -43,6 +43,8 @@ class GatewayApi:
             vetted = await self._vet(request.spec, caller, request.project)
 
         def apply(tx: Transaction) -> str:
+            if not caller.admin:
+                store.check_claim(tx.session, request.project, vetted.effective, self._policy.api_address)
             row = store.apply(tx, self._chassis.vault, request.project, vetted.effective)
             row.submitted_domain = vetted.submitted.domain
             return row.name

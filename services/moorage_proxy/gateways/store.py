@@ -4,7 +4,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from moorage.api.proxy.v1.gateways_pb2 import GatewaySpec
-from moorage.errors import AlreadyExists, NotFound, ResourceExhausted
+from moorage.errors import AlreadyExists, NotFound, PermissionDenied, ResourceExhausted
 from moorage.wire.gateway_rules import DEFAULT_NAME, domain_of
 from moorage.wire.messages import copy_of
 from moorage_chassis.db import journal
@@ -65,6 +65,18 @@ def apply(tx: Transaction, vault: Vault, project: str, given: GatewaySpec) -> Ga
     _note(tx, row, f"Applied, for {spec.domain}")
     tx.wake(topics.GATEWAYS, topics.CERTIFICATES)
     return row
+
+
+def check_claim(session: Session, project: str, spec: GatewaySpec, server: str) -> None:
+    """Whoever has a domain gets certificates for the names in it that lead here."""
+    domain, taken = domain_of(spec, project), session.execute(select(Gateway.domain, Gateway.project)).all()
+    if (domain, project) in taken:
+        return
+    for other in (server.rpartition(":")[0].lower(), *(name for name, owner in taken if owner != project)):
+        if f".{domain}".endswith(f".{other}") or other.endswith(f".{domain}"):
+            raise PermissionDenied(
+                f"{domain} overlaps the server's name or another project's domain. Only a global admin may give it out."
+            )
 
 
 def delete(tx: Transaction, project: str, name: str) -> str:

@@ -75,7 +75,7 @@ class _Rendering:
 
     def _is_proven(self, replica: ReplicaRecord) -> bool:
         """Whether its address has been seen to lead to its host. The check of its port exists only after that."""
-        host, port = (check_name(replica.attempt_id, check) for check in (HOST_CHECK, PORT_CHECK))
+        host, port = (check_name(replica, check) for check in (HOST_CHECK, PORT_CHECK))
         return bool(replica.health.outer_address) and (self._viewer.checks.get(host) or port in self._viewer.checks)
 
     def _checks(self, replica: ReplicaRecord) -> Iterator[Resource]:
@@ -83,16 +83,14 @@ class _Rendering:
         if self._is_here(replica) or not health.outer_address:
             return
         if self._is_proven(replica):
-            yield clusters.check(check_name(attempt_id, PORT_CHECK), health.outer_address, health.port, "")
+            yield clusters.check(check_name(replica, PORT_CHECK), health.outer_address, health.port, "")
         else:
-            yield clusters.check(
-                check_name(attempt_id, HOST_CHECK), health.outer_address, health.beacon_port, attempt_id
-            )
+            yield clusters.check(check_name(replica, HOST_CHECK), health.outer_address, health.beacon_port, attempt_id)
 
     def _target(self, replica: ReplicaRecord) -> Target:
         health, attempt_id, is_here = replica.health, replica.attempt_id, self._is_here(replica)
         address = health.address if is_here else health.outer_address * self._is_proven(replica)
-        is_direct = is_here or bool(address and self._viewer.checks.get(check_name(attempt_id, PORT_CHECK)))
+        is_direct = is_here or bool(address and self._viewer.checks.get(check_name(replica, PORT_CHECK)))
         self._tunnelled.update([attempt_id] * (not is_direct))
         is_suspect = attempt_id in self._landscape.suspects
         return Target(attempt_id, address, health.port, is_direct, not is_here, takes_requests(replica), is_suspect)
