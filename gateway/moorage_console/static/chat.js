@@ -1,5 +1,6 @@
 // <model-chat src model>: a conversation with an OpenAI-compatible model. It lasts as long as the page.
 
+import { one, present } from "./dom.js";
 import { linesOf } from "./streams.js";
 
 const MAX_ERROR = 500;
@@ -53,14 +54,14 @@ class ModelChat extends HTMLElement {
    * @returns {void}
    */
   handleEvent(event) {
-    const isEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("textarea");
+    const isEnter = event instanceof KeyboardEvent && event.key === "Enter" && !event.shiftKey && !event.isComposing;
     if (event.type === "reset") {
       this.#answering?.abort();
       this.#messages = [];
-      this.querySelector("ol").replaceChildren();
-    } else if (event.type === "submit" || isEnter) {
+      one(this, "ol", HTMLElement).replaceChildren();
+    } else if (event.type === "submit" || (isEnter && event.target instanceof HTMLTextAreaElement)) {
       event.preventDefault();
-      if (!this.#answering) this.#send(this.querySelector("textarea"));
+      if (!this.#answering) this.#send(one(this, "textarea", HTMLTextAreaElement));
     }
   }
 
@@ -69,7 +70,7 @@ class ModelChat extends HTMLElement {
    * @returns {Promise<void>}
    */
   async #send(box) {
-    const [content, button, turns] = [box.value.trim(), this.querySelector(".primary"), this.querySelector("ol")];
+    const [content, button, turns] = [box.value.trim(), one(this, ".primary", HTMLButtonElement), one(this, "ol", HTMLElement)];
     if (!content) return;
     const messages = [...this.#messages, { role: "user", content }];
     const { signal } = (this.#answering = new AbortController());
@@ -78,7 +79,7 @@ class ModelChat extends HTMLElement {
     const answer = this.#add("assistant", "");
     try {
       const body = JSON.stringify({ model: this.getAttribute("model"), messages, stream: true });
-      const response = await fetch(this.getAttribute("src"), { method: "POST", body, signal });
+      const response = await fetch(present(this.getAttribute("src")), { method: "POST", body, signal });
       if (!response.ok) throw new Error(await refusalIn(response));
       for await (const piece of answerIn(response)) {
         if (piece) answer.append(piece);
@@ -88,7 +89,7 @@ class ModelChat extends HTMLElement {
       this.#messages = [...messages, { role: "assistant", content: answer.textContent }];
     } catch (error) {
       if (!answer.textContent) answer.remove();
-      if (!signal.aborted) this.#add("notice bad", error.message);
+      if (!signal.aborted) this.#add("notice bad", error instanceof Error ? error.message : String(error));
     }
     [this.#answering, button.disabled, turns.ariaBusy] = [null, false, "false"];
   }
@@ -99,7 +100,7 @@ class ModelChat extends HTMLElement {
    * @returns {HTMLElement}
    */
   #add(className, textContent) {
-    const turns = this.querySelector("ol");
+    const turns = one(this, "ol", HTMLElement);
     const turn = turns.appendChild(Object.assign(document.createElement("li"), { className, textContent }));
     turns.scrollTop = turns.scrollHeight;
     return turn;

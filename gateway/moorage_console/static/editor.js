@@ -1,27 +1,30 @@
 // <yaml-editor max-size marked>: line numbers for a textarea, its bad lines marked, and a file read into it.
 
+import { one, present } from "./dom.js";
 import { amount } from "./format.js";
 
 const MAX_NUMBERED = 5000;
 
 class YamlEditor extends HTMLElement {
-  #box;
+  // Modules run after parsing, so the children are there.
+  #box = one(this, "textarea", HTMLTextAreaElement);
 
   /** @returns {void} */
   connectedCallback() {
-    this.#box = this.querySelector("textarea");
     for (const type of ["input", "click", "keydown"]) this.addEventListener(type, this);
-    this.#number(this.getAttribute("marked").split(" "));
+    this.#number(present(this.getAttribute("marked")).split(" "));
   }
 
   /**
    * @param {Event} event
    * @returns {void}
    */
-  handleEvent({ type, target, key, ctrlKey, metaKey }) {
-    if (type === "input") target === this.#box ? this.#changed() : this.#open(target.files[0]);
-    else if (key === "Enter" && (ctrlKey || metaKey)) this.querySelector("[value=plan]").click();
-    else if (type === "click" && target.dataset.line) this.#select(Number(target.dataset.line));
+  handleEvent(event) {
+    const { type, target } = event;
+    const isShortcut = event instanceof KeyboardEvent && event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (type === "input") target instanceof HTMLInputElement ? this.#open(target.files?.[0]) : this.#changed();
+    else if (isShortcut) one(this, "[value=plan]", HTMLElement).click();
+    else if (type === "click" && target instanceof HTMLElement && target.dataset.line) this.#select(Number(target.dataset.line));
   }
 
   /**
@@ -48,9 +51,10 @@ class YamlEditor extends HTMLElement {
   #changed() {
     this.#admits(new Blob([this.#box.value]).size);
     this.#number([]);
-    this.#box.form.classList.add("outdated");
-    this.#box.form.querySelector("[value=apply]")?.setAttribute("disabled", "");
-    this.querySelector("[value=plan]").classList.add("primary");
+    const form = present(this.#box.form);
+    form.classList.add("outdated");
+    form.querySelector("[value=apply]")?.setAttribute("disabled", "");
+    one(this, "[value=plan]", HTMLElement).classList.add("primary");
   }
 
   /**
@@ -60,7 +64,7 @@ class YamlEditor extends HTMLElement {
   #number(marked) {
     this.#box.rows = this.#box.value.split("\n").length + 1;
     const rows = Array.from({ length: Math.min(this.#box.rows - 1, MAX_NUMBERED) }, (_, index) => String(index + 1));
-    this.querySelector(".gutter").replaceChildren(
+    one(this, ".gutter", HTMLElement).replaceChildren(
       ...rows.map((textContent) =>
         Object.assign(document.createElement("div"), { textContent, className: marked.includes(textContent) ? "marked" : "" }),
       ),
@@ -76,7 +80,7 @@ class YamlEditor extends HTMLElement {
     const start = lines.slice(0, line - 1).reduce((sum, each) => sum + each.length + 1, 0);
     this.#box.focus({ preventScroll: true });
     this.#box.setSelectionRange(start, start + (lines[line - 1]?.length ?? 0));
-    this.querySelector(".gutter").children[line - 1]?.scrollIntoView({ block: "center" });
+    one(this, ".gutter", HTMLElement).children[line - 1]?.scrollIntoView({ block: "center" });
   }
 }
 

@@ -1,6 +1,8 @@
 // Times and amounts as the reader writes them.
 
+/** @type {Intl.DateTimeFormatOptions} */
 const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+/** @type {Intl.DateTimeFormatOptions} */
 const DAY = { month: "short", day: "numeric" };
 
 export const TIMES = {

@@ -1,5 +1,6 @@
 // <live-part id src every>: fetches its page again every so many seconds, and takes over what has changed.
 
+import { one } from "./dom.js";
 import { localize } from "./format.js";
 
 const RETRY_SECONDS = 3;
@@ -29,7 +30,7 @@ function fetchPage(url) {
  * @returns {?string} Not `node.id`, which for a form is its field of that name.
  */
 function idOf(node) {
-  return node.getAttribute?.("id") ?? null;
+  return node instanceof Element ? node.getAttribute("id") : null;
 }
 
 /**
@@ -41,6 +42,7 @@ function idOf(node) {
 function mergeChildren(own, fresh) {
   const wanted = [...fresh.childNodes];
   const ids = new Set(wanted.map(idOf));
+  /** @type {Map<?string, ChildNode>} */
   const named = new Map();
   for (const child of [...own.children].filter(idOf)) {
     if (ids.has(idOf(child))) named.set(idOf(child), child);
@@ -50,7 +52,7 @@ function mergeChildren(own, fresh) {
   for (const node of wanted) {
     const isAlike = next && !idOf(next) && next.nodeName === node.nodeName;
     const match = idOf(node) ? named.get(idOf(node)) : isAlike ? next : null;
-    while (match && next !== match && !idOf(next)) next = drop(next);
+    while (match && next && next !== match && !idOf(next)) next = drop(next);
     if (match && match === next) next = next.nextSibling;
     else own.insertBefore(match ?? node, next);
     if (match) merge(match, node);
@@ -75,7 +77,7 @@ function drop(node) {
  * @returns {void}
  */
 function merge(own, fresh) {
-  if (own.nodeType !== Node.ELEMENT_NODE) {
+  if (!(own instanceof Element && fresh instanceof Element)) {
     if (own.nodeValue !== fresh.nodeValue) own.nodeValue = fresh.nodeValue;
     return;
   }
@@ -139,7 +141,7 @@ class LivePart extends HTMLElement {
     const fresh = status === 200 && response?.getElementById(this.id);
     const isGone = [200, 401, 403, 404].includes(status) && !fresh;
     if (isGone && !this.hasAttribute("lazy")) return location.replace(location.pathname + location.search);
-    document.getElementById("stale").hidden = Boolean(fresh);
+    one(document, "#stale", HTMLElement).hidden = Boolean(fresh);
     if (!fresh) return this.#schedule(RETRY_SECONDS);
     localize(fresh);
     mergeChildren(this, fresh);

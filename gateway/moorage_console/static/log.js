@@ -1,5 +1,6 @@
 // <log-view src>: follows one attempt's output, and resumes by offset after any break.
 
+import { one, present } from "./dom.js";
 import { amount } from "./format.js";
 import { Search } from "./search.js";
 import { linesOf } from "./streams.js";
@@ -24,26 +25,22 @@ function bytesOf(base64) {
 
 class LogView extends HTMLElement {
   static observedAttributes = ["src"];
-  #screen;
-  #query;
-  #search;
-  #terminal;
-  #decoder;
+  // Modules run after parsing, so the children are there.
+  #screen = one(this, ".log", HTMLElement);
+  #query = one(this, "input", HTMLInputElement);
+  #search = new Search(this.#screen, one(this, "output", HTMLOutputElement));
+  #terminal = new Terminal(this.#screen);
+  #decoder = new TextDecoder();
   /** @type {?number} */
-  #offset;
-  #hasEnded;
+  #offset = null;
+  #hasEnded = false;
   #undrawn = "";
   #pause = DRAW_EVERY_MS;
   #reading = new AbortController();
 
   /** @returns {void} */
   connectedCallback() {
-    if (!this.#screen) {
-      this.#screen = this.querySelector(".log");
-      this.#query = this.querySelector("input");
-      this.#search = new Search(this.#screen, this.querySelector("output"));
-      for (const type of ["input", "keydown", "click"]) this.addEventListener(type, this);
-    }
+    for (const type of ["input", "keydown", "click"]) this.addEventListener(type, this);
     document.addEventListener("visibilitychange", this);
     this.#restart();
   }
@@ -54,22 +51,29 @@ class LogView extends HTMLElement {
     this.#reading.abort();
   }
 
-  /** @returns {void} */
-  attributeChangedCallback() {
-    if (this.#screen) this.#restart();
+  /**
+   * @param {string} name
+   * @param {?string} before
+   * @returns {void}
+   */
+  attributeChangedCallback(name, before) {
+    if (before !== null) this.#restart();
   }
 
   /**
    * @param {Event} event
    * @returns {void}
    */
-  handleEvent({ type, target, key, shiftKey }) {
+  handleEvent(event) {
+    const { type, target } = event;
+    const button = target instanceof Element && target.closest("button");
     if (type === "visibilitychange") this.#follow();
     else if (type === "input") {
       this.#search.find(this.#query.value);
       this.#search.step(0);
-    } else if (key === "Enter" && target === this.#query) this.#search.step(shiftKey ? -1 : 1);
-    else if (type === "click" && target.closest("button")) this.#search.step(Number(target.closest("button").dataset.step));
+    } else if (event instanceof KeyboardEvent && event.key === "Enter" && target === this.#query) {
+      this.#search.step(event.shiftKey ? -1 : 1);
+    } else if (type === "click" && button) this.#search.step(Number(button.dataset.step));
   }
 
   /** @returns {void} */
@@ -115,6 +119,7 @@ class LogView extends HTMLElement {
       const dropped = end.dropped && `Ended. ${amount(Number(end.dropped), "bytes")} more was dropped`;
       return this.#say(end.incomplete ? "Its host has not sent the rest" : dropped || "Ended");
     }
+    if (!chunk) throw new TypeError("A reply is neither a chunk nor the end");
     const [start, bytes] = [Number(chunk.offset ?? 0), bytesOf(chunk.data ?? "")];
     if (this.#offset === null && start) this.#screen.dataset.cut = "";
     this.#offset = start + bytes.length;
@@ -140,8 +145,9 @@ class LogView extends HTMLElement {
     this.#undrawn = "";
     let [lines, characters] = [screen.childElementCount, screen.textContent.length];
     for (; lines > MAX_LINES || (lines > 1 && characters > MAX_CHARACTERS); lines--) {
-      characters -= screen.firstChild.textContent.length;
-      screen.firstChild.remove();
+      const first = present(screen.firstElementChild);
+      characters -= first.textContent.length;
+      first.remove();
       screen.dataset.cut = "";
     }
     if (this.#query.value) this.#search.find(this.#query.value);
@@ -154,7 +160,7 @@ class LogView extends HTMLElement {
    * @returns {void}
    */
   #say(state) {
-    const label = this.querySelector(".log-state");
+    const label = one(this, ".log-state", HTMLElement);
     if (label.textContent !== state) label.textContent = state;
   }
 }

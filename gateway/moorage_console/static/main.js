@@ -5,18 +5,19 @@ import "./chat.js";
 import "./editor.js";
 import "./live.js";
 import "./log.js";
+import { one, present } from "./dom.js";
 import { localize } from "./format.js";
 import { switchTheme } from "./theme.js";
 
 const COPIED_FOR_MS = 1500;
 
 /**
- * @param {HTMLElement} button The one after the text.
+ * @param {Element} button The one after the text.
  * @returns {Promise<void>}
  */
 async function copy(button) {
-  const code = button.previousElementSibling;
-  getSelection().selectAllChildren(code); // all that can be done where a page without TLS has no clipboard
+  const code = present(button.previousElementSibling);
+  getSelection()?.selectAllChildren(code); // all that can be done where a page without TLS has no clipboard
   await navigator.clipboard?.writeText(code.textContent);
   button.classList.add("copied");
   setTimeout(() => button.classList.remove("copied"), COPIED_FOR_MS);
@@ -27,8 +28,10 @@ async function copy(button) {
  * @returns {void}
  */
 function onClick({ target }) {
+  if (!(target instanceof Element)) return;
+  const button = target.closest("[data-copy]");
   if (target.closest("#theme")) switchTheme();
-  if (target.closest("[data-copy]")) copy(target.closest("[data-copy]"));
+  if (button) copy(button);
   if (!target.closest(".switcher")) document.querySelector(".switcher")?.removeAttribute("open");
 }
 
@@ -38,7 +41,8 @@ function onClick({ target }) {
  */
 function onKey(event) {
   const search = document.querySelector("input[type=search]");
-  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
+  if (event.key === "/" && search instanceof HTMLInputElement && !isTyping) {
     event.preventDefault();
     search.select();
   }
@@ -51,8 +55,8 @@ function onKey(event) {
  */
 function offerTicket() {
   const form = document.querySelector("form#ticket");
-  if (!form || location.hash.length < 2) return;
-  form.elements.ticket.value = location.hash.slice(1);
+  if (!(form instanceof HTMLFormElement) || location.hash.length < 2) return;
+  one(form, "[name=ticket]", HTMLInputElement).value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname + location.search);
   form.hidden = false;
   if ("atOnce" in form.dataset) form.submit();

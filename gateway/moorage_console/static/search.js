@@ -11,7 +11,7 @@ const MAX_MATCHES = 2000;
 function rangeIn(line, start, end) {
   const range = new Range();
   const walker = document.createTreeWalker(line, NodeFilter.SHOW_TEXT);
-  for (let at = 0, node; at < end && (node = walker.nextNode()); at += node.length) {
+  for (let at = 0, node; at < end && (node = walker.nextNode()) instanceof Text; at += node.length) {
     if (start >= at && start < at + node.length) range.setStart(node, start - at);
     if (end <= at + node.length) range.setEnd(node, end - at);
   }
@@ -41,7 +41,7 @@ export class Search {
   find(text) {
     const pattern = new RegExp(text.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "gi");
     this.#matches = [];
-    for (const line of text ? this.#screen.children : []) {
+    for (const line of text ? this.#screen.querySelectorAll("div") : []) {
       for (const { 0: found, index } of line.textContent.matchAll(pattern)) {
         if (this.#matches.length === MAX_MATCHES) break;
         this.#matches.push({ line, range: rangeIn(line, index, index + found.length) });
@@ -59,7 +59,7 @@ export class Search {
   step(by) {
     if (!this.#matches.length) return;
     const line = this.#mark(by && (this.#current + by + this.#matches.length) % this.#matches.length);
-    this.#screen.scrollTop = line.offsetTop - this.#screen.clientHeight / 2;
+    if (line) this.#screen.scrollTop = line.offsetTop - this.#screen.clientHeight / 2;
   }
 
   /**

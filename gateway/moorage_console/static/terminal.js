@@ -5,6 +5,7 @@ const MAX_ESCAPE = 2000;
 // A control sequence, a title or link, any other escape, or a control character other than tab.
 const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\x00-\x08\x0a-\x1f\x7f]/g;
 const UNFINISHED = /\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)$/;
+/** @type {Object<number, Object<string, string>>} */
 const SWITCHES = {
   1: { fontWeight: "700" },
   2: { opacity: "0.65" },
@@ -34,14 +35,14 @@ function paletteColour(index) {
  */
 function restyled(style, codes) {
   let next = { ...style };
-  while (codes.length) {
-    const code = codes.shift();
+  for (let code; (code = codes.shift()) !== undefined; ) {
     const [tens, units] = [Math.floor(code / 10), code % 10];
     const layer = tens === 3 || tens === 9 ? "color" : "backgroundColor";
     if (code === 0) next = {};
     else if (code in SWITCHES) Object.assign(next, SWITCHES[code]);
     else if (code === 38 || code === 48) {
-      next[layer] = codes.shift() === 5 ? paletteColour(codes.shift()) : `rgb(${codes.splice(0, 3)})`;
+      // A sequence that is cut short gives no valid colour.
+      next[layer] = codes.shift() === 5 ? paletteColour(codes.shift() ?? NaN) : `rgb(${codes.splice(0, 3)})`;
     } else if ([3, 4, 9, 10].includes(tens) && units < 8) next[layer] = paletteColour(units + (tens > 4 ? 8 : 0));
   }
   return next;
@@ -83,10 +84,11 @@ export class Terminal {
     this.#print(text.slice(at));
   }
 
-  /** @returns {void} */
+  /** @returns {HTMLElement} */
   #newLine() {
     this.#line = this.#screen.appendChild(document.createElement("div"));
     [this.#length, this.#hasReturned] = [0, false];
+    return this.#line;
   }
 
   /**
@@ -97,10 +99,10 @@ export class Terminal {
   #print(text) {
     if (!text) return;
     if (this.#line && this.#hasReturned) this.#line.remove();
-    if (!this.#line || this.#hasReturned || this.#length > MAX_LINE) this.#newLine();
+    const line = !this.#line || this.#hasReturned || this.#length > MAX_LINE ? this.#newLine() : this.#line;
     this.#length += text.length;
-    if (!Object.values(this.#style).some(Boolean)) return this.#line.append(text);
-    const span = this.#line.appendChild(document.createElement("span"));
+    if (!Object.values(this.#style).some(Boolean)) return line.append(text);
+    const span = line.appendChild(document.createElement("span"));
     span.textContent = text;
     Object.assign(span.style, this.#style);
   }
