@@ -62,6 +62,11 @@ def test_a_newcomer_logs_in_and_works_on_two_servers(plain, tmp_path):
     assert "this command is 0.0.1" in laptop("ps", PYTHONPATH=str(old.parent)).err
     assert (tmp_path / "laptop/servers.json").stat().st_mode & 0o077 == 0
 
+    assert "There are `local`, `lab`" in laptop("login", "lba", stdin=token.encode(), code=1).err
+    assert "as ci.vision" in laptop("login", "lab", "--name", "robot", stdin=robot.encode()).err
+    assert "as ada" in laptop("login", "lab").err
+    laptop("logout", "robot")
+
     laptop("token", "revoke", "first", "--user", "ci.vision", "-y")
     laptop("logout", "--revoke")
     assert [list(plain.client.accounts.tokens(name)) for name in ("ada", "ci.vision")] == [[], []]

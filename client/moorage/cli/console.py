@@ -22,6 +22,8 @@ def console(run: str | None, only_print: bool, project: str | None) -> None:
     """
     client = options.connect(project)
     page = f"{ROOT}/projects/{quote(client.project, safe='')}/runs" + (f"/{client.get(run).id}" if run else "")
+    if not (run or project or any(each.name == client.project and each.role for each in client.projects.list())):
+        page = f"{ROOT}/"  # which finds a project of theirs, or says how to get one
     origin = f"http{'s' * client.profile.tls}://{client.profile.server}"
     # A browser sends a fragment to no server, so the code is in no log.
     url = f"{origin}{SIGN_IN}?{urlencode({'next': page}, safe='/')}#{quote(client.accounts.create_ticket().code)}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -45,10 +46,10 @@ def login(server: str | None, name: str, token: str, ca: str, project: str) -> N
         if project:
             options.connect(f"{EMBEDDED}/{project}").projects.get()
     elif saved := servers.saved.get(server):
-        given = Profile.at(saved.url, "", ca)
-        profile = replace(saved, token=clean_token(token) or saved.token, ca=given.ca or saved.ca)
-        profile = save(profile, name or server, project)
+        profile = _return_to(replace(saved, ca=Profile.at(saved.url, "", ca).ca or saved.ca), token, name, project)
     else:
+        if ":" not in server:  # an address has a port or a scheme, and a mistyped name must not get a token
+            servers.check(server)
         profile = save(profile_at(server, token, ca), name, project)
     with Servers.changing() as servers:
         servers.choose(profile.name, profile.project)
@@ -106,6 +107,18 @@ def warn_of_variables() -> None:
     for variable in ("MOORAGE_SERVER", "MOORAGE_TOKEN", "MOORAGE_PROJECT"):
         if os.environ.get(variable):
             say(f"{variable} is set in this shell, and wins over that.", "yellow")
+
+
+def _return_to(saved: Profile, token: str, name: str, project: str) -> Profile:
+    """A token on stdin replaces the saved one. A terminal is asked for one only if that is refused."""
+    given = clean_token(token or ("" if sys.stdin.isatty() else options.read_hidden("Token")))
+    try:
+        return save(replace(saved, token=given or saved.token), name, project)
+    except Unauthenticated as refusal:
+        if given or not sys.stdin.isatty():
+            raise
+        say(refusal.message, "yellow")
+    return save(replace(saved, token=clean_token(options.read_hidden("Token"))), name, project)
 
 
 def _free_name(profile: Profile, servers: Servers) -> str:

@@ -85,7 +85,7 @@ class _Commands(click.Group):
 
             say(re.sub(r"(?m)^spec\.", "", str(error)), "red")  # a request's field, which no file or flag has
             if error.reason in ("TOKEN_REVOKED", "TOKEN_EXPIRED"):
-                say("`moorage login` takes a new one. On the server's own machine, `moorage recover` makes one.")
+                say("`moorage login SERVER` takes a new one. On the server's own machine, `moorage recover` makes one.")
             ctx.exit(1)
         except BrokenPipeError:
             raise  # click ends the command quietly

@@ -61,7 +61,12 @@ def update_project(name: str, public: bool | None, archived: bool | None) -> Non
     if archived:
         _check_is_empty(client)
     changed = client.projects.update(public=public, archived=archived)
-    say(f"`{changed.name}` is {'archived' if changed.archived else 'public' if changed.public else 'private'}.")
+    state = (
+        "archived"
+        if changed.archived
+        else "restored, and " * (archived is False) + ("public" if changed.public else "private")
+    )
+    say(f"`{changed.name}` is {state}.")
 
 
 @project.command("join")

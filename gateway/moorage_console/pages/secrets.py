@@ -15,7 +15,8 @@ async def secrets(visit: Visit) -> web.Response:
 
 
 async def put(visit: Visit) -> None:
-    request = pb.SetSecretRequest(project=visit.project, name=visit.field("name"), value=visit.lines("value"))
+    value = visit.lines("value").removesuffix("\n")  # as on the command line: nobody could see it afterwards
+    request = pb.SetSecretRequest(project=visit.project, name=visit.field("name"), value=value)
     await _stub(visit).SetSecret(request)
 
 

@@ -51,7 +51,7 @@ async def sign_in(request: web.Request) -> web.Response:
 
 
 async def _ticket_for(channel: grpc.aio.Channel, pasted: str) -> str:
-    if not guards.TOKEN.fullmatch(token := pasted.strip().removeprefix("Bearer ")):
+    if not guards.TOKEN.fullmatch(token := pasted.strip("\ufeff \t\r\n").removeprefix("Bearer ")):
         raise InvalidArgument("That is not a token. `moorage token` prints yours.")
     return str((await Api(channel, token).accounts.CreateTicket(CreateTicketRequest())).code)
 

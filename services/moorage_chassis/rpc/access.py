@@ -161,9 +161,9 @@ class Access:
             raise NotFound(f"There is no project `{project[:60]}`.", reason="PROJECT_NOT_FOUND")
         role = Role.admin if caller.admin else self._rosters.get(project, {}).get(caller.id)
         if not role:
-            advice = "`moorage project list` shows yours"
+            advice = "`moorage project list` shows yours, and `--project` or `moorage project set-default` chooses one"
             raise PermissionDenied(
-                f"You are not a member of a project `{project[:60]}`. {advice}.", reason="NOT_MEMBER"
+                f"You are not a member of a project `{project[:60]}`, or it is archived. {advice}.", reason="NOT_MEMBER"
             )
         if role < least:
             who = "admins" if least == Role.admin else "managers and admins"
