@@ -144,7 +144,7 @@ def test_a_file_of_several_kinds_is_applied_whole(moorage, admin):
 def test_a_pasted_file_can_name_a_secret_and_one_that_is_missing_is_named(moorage, admin):
     text = "type: task\nname: told\ncommands: ['echo ${#WORD}']\nenv:\n  WORD: ${{ secrets.WORD }}"
     assert "has no secret `WORD`" in text_of(admin.plan(text)[0])
-    admin.post("secrets", action="set", name="WORD", value="drawer")
+    admin.post("secrets", action="set", name="WORD", value="drawer\r\n")
     admin.post("submit", **admin.plan(text)[1])
     assert moorage.output(moorage.wait(moorage.client.get("told"))) == "6\n"
     assert "drawer" not in admin.read("runs/told")
