@@ -104,6 +104,12 @@ def _https_url(text: str) -> str:
     return text
 
 
+def _blob_place(text: str) -> str:
+    if "://" in text and not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w./-]*)?", text, re.ASCII):
+        raise ValueError("must be a folder, or `s3://BUCKET` or `s3://BUCKET/PREFIX`")
+    return text
+
+
 def _collector_url(text: str) -> str:
     if text and not re.fullmatch(rf"https?://{_ADDRESS.pattern}/?", text):
         raise ValueError("must be `http://HOST:PORT` or `https://HOST:PORT`")
@@ -273,6 +279,17 @@ class Settings(Model):
     """Whether this machine runs jobs. By default it does, unless there is an `address` or a `host` beyond loopback."""
     database: Annotated[str, AfterValidator(_database)] = Field(SQLITE, repr=False)
     """`sqlite`, which is the default, or a PostgreSQL URL."""
+    blobs: Annotated[Text, AfterValidator(_blob_place)] = ""
+    """Where logs and uploads are kept: a folder, or `s3://BUCKET/PREFIX`. The default is `blobs` in the home."""
+    s3_endpoint: Annotated[Text, AfterValidator(_collector_url)] = ""
+    """The S3-compatible server of that bucket, as in `https://s3.example.com`. The default is AWS."""
+    mutual_tls: bool = False
+    """Encrypts the calls between services that `moorage serve` runs, and refuses callers without a certificate."""
+    max_calls: Annotated[int, Field(ge=1, le=100_000)] = 256
+    """How many calls of users one replica of a service works on at once. It refuses more. The default is 256."""
+    shutdown_delay: Annotated[Duration, Field(le=300)] = 0
+    """How long `moorage serve` goes on answering after SIGTERM, while callers turn to other replicas. The default is
+    0s."""
     split: bool = False
     """Gives each service a process of its own."""
     local_blocks: Annotated[int, Field(ge=0, le=MAX_BLOCKS)] = 0
@@ -334,6 +351,14 @@ class Settings(Model):
     """How long samples are kept in full: 1m to 1d. Each twelfth of that is then summed up in one. The default is 1h."""
     keep_summaries: Annotated[Duration, _between("1m", "366d")] = 7 * 86400
     """How old those summaries may get. The default is 7d."""
+    keep_runs: Annotated[Duration, Field(ge=1)] | None = None
+    """How long a run is kept after its end. Its logs and uploads go with it. By default it is kept for ever."""
+    keep_logs: Annotated[Duration, Field(ge=1)] | None = None
+    """How long a job's output is kept after its end. By default it is kept as long as its run."""
+    keep_events: Annotated[Duration, Field(ge=1)] | None = None
+    """How long events are kept. Costs do not depend on them. By default they are kept for ever."""
+    keep_uploads: Annotated[Duration, Field(ge=1)] = 7 * 86400
+    """How long an upload is kept once no run needs it. The default is 7d."""
     dcgm_port: Annotated[int, Field(ge=0, le=65535)] = 9400
     """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""
     trace_collector: Annotated[Text, AfterValidator(_collector_url)] = ""
