@@ -35,10 +35,14 @@ class Wiring:
     listen: str
     peers: Mapping[str, str]
     database: str | Path
-    blobs: Path
+    blobs: Path | str
+    """A folder, or an `s3://` URL."""
     service_key: str = field(repr=False)
     encryption_key: str = field(repr=False)
     trace_collector: str = ""
+    s3_endpoint: str = ""
+    scratch: Path = Path()
+    """For this replica's own files, which may be lost."""
 
 
 class Chassis:

@@ -15,6 +15,7 @@ class Layout:
         self.keys = home / "keys"
         self.databases = home / "db"
         self.blobs = home / "blobs"
+        self.scratch = home / "scratch"
         self.hosts = home / "hosts"
         self.logs = home / "logs"
         self.run = home / "run"
@@ -24,7 +25,7 @@ class Layout:
     def create(self) -> None:
         """Private even where the home itself is not."""
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.keys, self.databases, self.blobs, self.hosts, self.logs, self.run):
+        for folder in (self.keys, self.databases, self.blobs, self.scratch, self.hosts, self.logs, self.run):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def pid_file(self, process: str) -> Path:

@@ -56,6 +56,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The server works in another folder, so paths must not stay relative."""
     keys = ("catalog", "tls_certificate", "tls_key", "acme_ca", "envoy")
     paths = [key for key in keys if values.get(key) and (key != "envoy" or "/" in values[key])]
+    paths += ["blobs"] * ("://" not in (values.get("blobs") or "://"))
     return values | {key: str(folder / os.path.expanduser(values[key])) for key in paths}
 
 

@@ -7,6 +7,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 from moorage.config.server import SQLITE, Settings
 from moorage.home import write_private
@@ -27,6 +28,10 @@ def key(layout: Layout, name: str) -> str:
         with suppress(FileExistsError):  # another service was first
             write_private(path, base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(), replace=False)
     return path.read_text().strip()
+
+
+def blob_place(layout: Layout, settings: Settings) -> Path | str:
+    return settings.blobs if "://" in settings.blobs else Path(settings.blobs or layout.blobs)
 
 
 @asynccontextmanager
@@ -52,10 +57,12 @@ async def hosting(
                 listen=address,
                 peers=peers,
                 database=layout.databases if settings.database == SQLITE else settings.database,
-                blobs=layout.blobs,
+                blobs=blob_place(layout, settings),
                 service_key=key(layout, "service"),
                 encryption_key=key(layout, "encryption"),
                 trace_collector=settings.trace_collector,
+                s3_endpoint=settings.s3_endpoint,
+                scratch=layout.scratch,
             )
             chassis = Chassis(wiring, World(), policies)
             await stack.enter_async_context(host(chassis, build(name, chassis, settings, layout)))
