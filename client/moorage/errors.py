@@ -16,11 +16,15 @@ class MoorageError(Exception):
 
     code: ClassVar[str] = "INTERNAL"
 
-    def __init__(self, message: str, *, reason: str = "", violations: Sequence[Violation] = ()) -> None:
+    def __init__(
+        self, message: str, *, reason: str = "", violations: Sequence[Violation] = (), retry_after: float = 0
+    ) -> None:
+        """`retry_after` is how many seconds the server asks to be left alone for."""
         super().__init__(message)
         self.message = message
         self.reason = reason or self.code
         self.violations = tuple(violations)
+        self.retry_after = retry_after
 
 
 class InvalidArgument(MoorageError):

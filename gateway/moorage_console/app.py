@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from moorage.errors import MoorageError, Unauthenticated
 from moorage.units import format_bytes
 from moorage.wire.channels import dial
+from moorage_chassis.rpc import addresses
 from moorage_console import assets, guards, pages
 from moorage_console.pages import sign_in
 from moorage_console.policy import Policy
@@ -39,11 +40,13 @@ async def serve(listener: socket.socket, policy: Policy) -> None:
     runner = web.AppRunner(
         app, access_log=None, handler_cancellation=True, shutdown_timeout=SHUTDOWN_GRACE, keepalive_timeout=KEEP_ALIVE
     )
-    async with dial(policy.gateway, policy.tls.ca if policy.tls else "") as channel:
+    async with dial(addresses.target(policy.gateway), policy.tls.ca if policy.tls else "") as channel:
         app[POLICY], app[CHANNEL] = policy, channel
         await runner.setup()
         try:
-            await web.SockSite(runner, listener).start()
+            await web.SockSite(
+                runner, listener, ssl_context=policy.identity.as_side_server() if policy.identity else None
+            ).start()
             await asyncio.Event().wait()
         finally:
             await runner.cleanup()

@@ -4,8 +4,8 @@ import asyncio
 import pkgutil
 import socket
 from functools import partial
-from pathlib import Path
 
+from moorage_chassis.rpc import addresses
 from moorage_chassis.service import Service
 from moorage_console.policy import Policy
 
@@ -16,8 +16,7 @@ def build(policy: Policy) -> Service:
 
 
 async def _serve(policy: Policy) -> None:
-    await asyncio.to_thread(Path(policy.socket).unlink, missing_ok=True)
-    with socket.create_server(policy.socket, family=socket.AF_UNIX, backlog=1024) as listener:
+    with addresses.listen(policy.listen) as listener:
         await _first_visitor(listener)
         serve = await asyncio.to_thread(pkgutil.resolve_name, "moorage_console.app:serve")
         await serve(listener, policy)

@@ -16,9 +16,21 @@ from moorage.wire.console import ROOT
 from moorage.wire.contracts import owner_of, public_services, with_imports
 from moorage_chassis.envoy.limits import HEADERS_TIMEOUT, MAX_STREAMS
 from moorage_chassis.envoy.names import RELAY_CLUSTER
+from moorage_gateway.admin import UNDER_WAY
 from moorage_gateway.known_fields import lua_script
-from moorage_gateway.parts import NEVER, PAGES_CLUSTER, Json, cluster, extension, http2, seconds, tcp_address
+from moorage_gateway.parts import (
+    NEVER,
+    PAGES_CLUSTER,
+    Json,
+    certificate,
+    extension,
+    http2,
+    seconds,
+    socket_addresses,
+    tcp_address,
+)
 from moorage_gateway.steering import steered
+from moorage_gateway.upstreams import RETRY, upstream
 
 OWN_SERVICE = "gateway"
 HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
@@ -33,8 +45,9 @@ NOT_FOUND = '{"code": 5, "message": "There is no such call. Paths start with /v1
 
 
 def build(config: Mapping[str, Any]) -> Json:
-    """`sockets` has each service's, the relay's and the pages'. `own` and `shown` name a certificate and its key."""
-    serve = [_connection_manager()]
+    """`upstreams` has the address of each service, the relay and the pages. `own` and `shown` name a certificate and
+    its key. One of several Envoys has an `admin` socket, through which it is drained."""
+    serve = [_connection_manager(RETRY if "admin" in config else None)]
     own = {"filters": serve, "transport_socket": _tls(*config["own"])}
     api: Json = {
         "name": "api",
@@ -46,15 +59,19 @@ def build(config: Mapping[str, Any]) -> Json:
         api["listener_filters"] = [extension("sni", "extensions.filters.listener.tls_inspector.v3.TlsInspector")]
         api["filter_chains"].append({**own, "filter_chain_match": {"server_names": [OWN_NAME]}})
     # A forwarded port is open to every account on its host, and another program could take its place.
-    hosts = {"name": "hosts", "address": {"pipe": {"path": config["hosts_socket"]}}, "filter_chains": [own]}
-    clusters = [
-        cluster(name, {"pipe": {"path": path}}, is_http2=name not in (RELAY_CLUSTER, PAGES_CLUSTER))
-        for name, path in config["sockets"].items()
-    ]
-    return steered({"listeners": [api, hosts], "clusters": clusters}, config["credential"], {})
+    hosts = {"name": "hosts", "address": socket_addresses(config["hosts"])[0], "filter_chains": [own]}
+    clusters = [upstream(name, address, config["identity"]) for name, address in config["upstreams"].items()]
+    resources = {"listeners": [api, hosts], "clusters": clusters}
+    listening = {"host": config["host"], "paths_port": config["port"] + 1, **config["gateway_ports"]}
+    if config["tls"]:
+        listening["chain"], listening["key"] = config["shown"]
+    if "admin" not in config:
+        return steered(resources, config["credential"], listening)
+    admin = {"address": {"pipe": {"path": config["admin"]}}}
+    return {**steered(resources, config["credential"], listening, UNDER_WAY), "admin": admin}
 
 
-def _connection_manager() -> Json:
+def _connection_manager(retry: Json | None) -> Json:
     router = extension("router", "extensions.filters.http.router.v3.Router")
     script = {"inline_string": lua_script(public_services())}
     return extension(
@@ -65,7 +82,7 @@ def _connection_manager() -> Json:
         request_headers_timeout=seconds(HEADERS_TIMEOUT),
         http2_protocol_options=http2(MAX_STREAMS, PING_AFTER),
         generate_request_id=False,
-        route_config={"virtual_hosts": [{"name": "api", "domains": ["*"], "routes": list(_routes())}]},
+        route_config={"virtual_hosts": [{"name": "api", "domains": ["*"], "routes": list(_routes(retry))}]},
         http_filters=[
             extension("grpc_web", "extensions.filters.http.grpc_web.v3.GrpcWeb"),
             extension("known_fields", "extensions.filters.http.lua.v3.Lua", default_source_code=script),
@@ -76,11 +93,14 @@ def _connection_manager() -> Json:
     )
 
 
-def _routes() -> Iterator[Json]:
+def _routes(retry: Json | None) -> Iterator[Json]:
     """One exact route for each public method, so that nothing else can be reached."""
 
     def forward(path: str, service: str, **options: str) -> Json:
-        return {"match": {"path": path}, "route": {"cluster": service, "timeout": NEVER, **options}}
+        return {
+            "match": {"path": path},
+            "route": {"cluster": service, "timeout": NEVER, "retry_policy": retry, **options},
+        }
 
     for service in (*public_services(), HEALTH):
         for method in service.methods:
@@ -90,8 +110,7 @@ def _routes() -> Iterator[Json]:
     for path in REFLECTION_PATHS:
         yield forward(path, OWN_SERVICE, prefix_rewrite=REFLECTION_PATHS[0])
     # After a restart, Envoy may still hold a connection to the console that has gone.
-    again = {"retry_on": "connect-failure,reset-before-request"}
-    pages = {"cluster": PAGES_CLUSTER, "timeout": NEVER, "retry_policy": again}
+    pages = {"cluster": PAGES_CLUSTER, "timeout": NEVER, "retry_policy": RETRY}
     yield from ({"match": match, "route": pages} for match in ({"path": "/"}, {"path_separated_prefix": ROOT}))
     # The tunnels of joined Envoys. The relay checks their credentials.
     yield {"match": {"connect_matcher": {}}, "route": {"cluster": RELAY_CLUSTER, "timeout": NEVER}}
@@ -124,6 +143,5 @@ def _transcoder() -> Json:
 
 
 def _tls(chain: str, key: str) -> Json:
-    certificate = {"certificate_chain": {"filename": chain}, "private_key": {"filename": key}}
-    context = {"alpn_protocols": ["h2", "http/1.1"], "tls_certificates": [certificate]}
+    context = {"alpn_protocols": ["h2", "http/1.1"], "tls_certificates": [certificate(chain, key)]}
     return extension("tls", "extensions.transport_sockets.tls.v3.DownstreamTlsContext", common_tls_context=context)

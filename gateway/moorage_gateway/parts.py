@@ -1,9 +1,11 @@
 """Pieces of a bootstrap. It is plain JSON, since loading Envoy's messages would take most of the server's start."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from moorage_chassis.envoy.limits import CONNECTION_WINDOW, MAX_STREAMS, STREAM_WINDOW
+from moorage_chassis.rpc import addresses
 
 Json = dict[str, Any]
 
@@ -25,6 +27,29 @@ def tcp_address(host: str, port: int) -> Json:
     return {"socket_address": {"address": host, "port_value": port}}
 
 
+def socket_addresses(address: str) -> list[Json]:
+    if addresses.is_socket(address):
+        return [{"pipe": {"path": address.removeprefix(addresses.SOCKET)}}]
+    return [tcp_address(*place) for place in addresses.places(address)]
+
+
+def certificate(chain: str, key: str) -> Json:
+    return {"certificate_chain": {"filename": chain}, "private_key": {"filename": key}}
+
+
+def upstream_tls(name: str, ca: Json, protocol: str, own: str = "") -> Json:
+    """It trusts only that CA's certificate for `name`. `own` is a file with a key and its certificate."""
+    trust = {"trusted_ca": ca, "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": name}}]}
+    context = {
+        "validation_context": trust,
+        "alpn_protocols": [protocol],
+        "tls_certificates": [certificate(own, own)] if own else [],
+    }
+    return extension(
+        "tls", "extensions.transport_sockets.tls.v3.UpstreamTlsContext", sni=name, common_tls_context=context
+    )
+
+
 def http2(streams: int, pings: timedelta | None) -> Json:
     return {
         "max_concurrent_streams": streams,
@@ -34,7 +59,7 @@ def http2(streams: int, pings: timedelta | None) -> Json:
     }
 
 
-def cluster(name: str, address: Json, *, is_http2: bool, pings: timedelta | None = None) -> Json:
+def cluster(name: str, places: Sequence[Json], *, is_http2: bool, pings: timedelta | None = None) -> Json:
     streams = {"http2_protocol_options": http2(CONNECTION_WINDOW // STREAM_WINDOW, pings)}
     options = _packed(_UPSTREAM_OPTIONS, explicit_http_config=streams if is_http2 else {"http_protocol_options": {}})
     limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests", "max_retries"), MAX_STREAMS)
@@ -42,7 +67,7 @@ def cluster(name: str, address: Json, *, is_http2: bool, pings: timedelta | None
         "name": name,
         "load_assignment": {
             "cluster_name": name,
-            "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}],
+            "endpoints": [{"lb_endpoints": [{"endpoint": {"address": place}} for place in places]}],
         },
         "typed_extension_protocol_options": {_UPSTREAM_OPTIONS: options},
         "circuit_breakers": {"thresholds": [limits]},

@@ -29,5 +29,5 @@ def build(chassis: Chassis) -> Service:
     async def probe(service: str) -> bool:
         return all(await asyncio.gather(*map(is_serving, {owners[service]} if service else set(owners.values()))))
 
-    services = public_services()
-    return Service(endpoints=[standard.health(services, probe), standard.reflect(services, Permission.PERMISSION_USER)])
+    health = standard.health(owners, probe, chassis.leaving)
+    return Service(endpoints=[health, standard.reflect(public_services(), Permission.PERMISSION_USER)])

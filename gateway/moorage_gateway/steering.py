@@ -2,14 +2,13 @@
 
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlsplit
 
 from moorage.wire.channels import OWN_NAME
 from moorage_chassis.envoy import names
-from moorage_gateway.parts import Json, cluster, extension, tcp_address
+from moorage_gateway.parts import Json, cluster, extension, socket_addresses, upstream_tls
 
 # The API must come up whether or not the proxy service does.
 FROM_PROXY_WITHOUT_WAITING = {"ads": {}, "initial_fetch_timeout": "0.001s"}
@@ -20,7 +19,7 @@ METRICS_AT_ONCE = 4000
 RUNTIME = {"re2.max_program_size.error_level": 1 << 20, "re2.max_program_size.warn_level": 1 << 20}
 
 
-def steered(resources: Json, credential: str, listening: Mapping[str, Any]) -> Json:
+def steered(resources: Json, credential: str, listening: Mapping[str, Any], *more_stats: str) -> Json:
     def proxy(**options: Any) -> Json:
         return {
             "envoy_grpc": {"cluster_name": names.PROXY_CLUSTER, "authority": "moorage", **options},
@@ -47,7 +46,7 @@ def steered(resources: Json, credential: str, listening: Mapping[str, Any]) -> J
         "cluster_manager": {"load_stats_config": {"api_type": "GRPC", "grpc_services": streams}},
         "bootstrap_extensions": [extension("tunnels", "extensions.bootstrap.internal_listener.v3.InternalListener")],
         "layered_runtime": {"layers": [{"name": "static", "static_layer": RUNTIME}]},
-        "stats_config": _statistics(),
+        "stats_config": _statistics(more_stats),
         "stats_sinks": [sink],
         "stats_flush_interval": f"{names.REPORT_EVERY}s",
     }
@@ -58,36 +57,27 @@ def joined(config: Mapping[str, Any]) -> Json:
     return steered({"clusters": clusters}, config["credential"], config["listening"])
 
 
-def _statistics() -> Json:
+def _statistics(more: Iterable[str]) -> Json:
     """Envoy would otherwise keep a hundred for each cluster."""
     counted = [*names.TRIES, names.RETRIES, *names.UNDER_WAY, names.LATENCY]
     patterns = [
-        {"safe_regex": {"regex": rf"cluster\.{prefix}[^.]*\.{name}"}}
+        rf"cluster\.{prefix}[^.]*\.{name}"
         for prefix, kept in ((names.SERVICE_PREFIX, counted), (names.REACH_PREFIX, [names.HEALTHY]))
         for name in kept
     ]
     return {
         "use_all_default_tags": False,
-        "stats_matcher": {"inclusion_list": {"patterns": patterns}},
+        "stats_matcher": {
+            "inclusion_list": {"patterns": [{"safe_regex": {"regex": each}} for each in (*patterns, *more)]}
+        },
         "histogram_bucket_settings": [{"match": {"suffix": names.LATENCY}, "buckets": names.LATENCY_BOUNDS_MS}],
     }
 
 
 def _server(name: str, config: Mapping[str, Any], protocol: str) -> Json:
-    place = urlsplit(f"//{config['server']}")
-    trust = {
-        "trusted_ca": {"inline_string": config["ca"]},
-        "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": OWN_NAME}}],
-    }
-    context = {"validation_context": trust, "alpn_protocols": [protocol]}
-    tls = extension(
-        "tls", "extensions.transport_sockets.tls.v3.UpstreamTlsContext", sni=OWN_NAME, common_tls_context=context
-    )
     return {
-        **cluster(
-            name, tcp_address(place.hostname or "", place.port or 0), is_http2=protocol == "h2", pings=PING_AFTER
-        ),
+        **cluster(name, socket_addresses(config["server"]), is_http2=protocol == "h2", pings=PING_AFTER),
         "type": "LOGICAL_DNS",
         "dns_lookup_family": "V4_PREFERRED",
-        "transport_socket": tls if config["ca"] else None,
+        "transport_socket": upstream_tls(OWN_NAME, {"inline_string": config["ca"]}, protocol) if config["ca"] else None,
     }

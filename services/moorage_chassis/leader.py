@@ -59,6 +59,7 @@ def claim(tx: Transaction, replica: str) -> int | None:
     if state.leader != replica and state.lease_until and state.lease_until > tx.now:
         return None
     state.epoch, state.leader, state.lease_until = state.epoch + 1, replica, tx.now + LEASE
+    tx.wake(LEASE_TOPIC)
     return state.epoch
 
 

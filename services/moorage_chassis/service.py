@@ -15,14 +15,18 @@ from moorage_chassis.db.database import Database
 from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.db.migrate import Schema
 from moorage_chassis.leader import Duty
+from moorage_chassis.office import Office
 from moorage_chassis.policies.vetting import Policies
 from moorage_chassis.reconcile import Pass, reconcile
 from moorage_chassis.rpc.calls import Endpoint
+from moorage_chassis.rpc.peers import Identity
 from moorage_chassis.telemetry import Census, Telemetry
 from moorage_chassis.tracing import Tracing
 from moorage_chassis.vault import Vault
 from moorage_chassis.wakeups import Alarm
 from moorage_chassis.world import World
+
+KEPT_SIBLINGS = 128
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Wiring:
 
     name: str
     replica: str
-    """Tells this replica from the others, and stays the same when it restarts."""
+    """Tells this replica from the others, and stays the same when it restarts. Its last word is its address."""
     listen: str
     peers: Mapping[str, str]
     database: str | Path
@@ -43,6 +47,14 @@ class Wiring:
     s3_endpoint: str = ""
     scratch: Path = Path()
     """For this replica's own files, which may be lost."""
+    identity: Identity | None = None
+    max_calls: int = 256
+    shutdown_delay: float = 0
+
+    @property
+    def address(self) -> str:
+        """Where its siblings reach it."""
+        return self.replica.rpartition(" ")[2]
 
 
 class Chassis:
@@ -54,6 +66,8 @@ class Chassis:
         self.policies = policies or Policies()
         self.telemetry = Telemetry(Tracing(wiring.name, wiring.trace_collector))
         self.vault = Vault(wiring.encryption_key)
+        self.leaving = asyncio.Event()
+        self._siblings: dict[str, grpc.aio.Channel] = {}
         self._channels: dict[str, grpc.aio.Channel] = {}
 
     @cached_property
@@ -66,6 +80,17 @@ class Chassis:
     def blobs(self) -> BlobStore:
         return BlobStore(self.wiring.blobs / self.wiring.name, self.world)
 
+    @cached_property
+    def office(self) -> Office:
+        return Office(self.db, self.world, self.wiring.replica)
+
+    def sibling(self, address: str) -> grpc.aio.Channel:
+        """To one replica. A channel that is dropped closes once its calls have ended."""
+        self._siblings[address] = self._siblings.pop(address, None) or self.world.dial(address)
+        if len(self._siblings) > KEPT_SIBLINGS:
+            del self._siblings[next(iter(self._siblings))]
+        return self._siblings[address]
+
     def peer(self, name: str) -> grpc.aio.Channel:
         if name not in self._channels:
             self._channels[name] = self.world.dial(self.wiring.peers[name])
@@ -75,7 +100,7 @@ class Chassis:
         await reconcile(name, run_pass, alarm, self.world, self.telemetry)
 
     async def close(self) -> None:
-        for channel in self._channels.values():
+        for channel in (*self._channels.values(), *self._siblings.values()):
             await channel.close()
         for part in ("db", "blobs"):
             if part in vars(self):

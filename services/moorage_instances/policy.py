@@ -21,7 +21,7 @@ class Gateway:
     ca: str
     """The certificate of the server's CA, in PEM."""
     socket: str
-    """Where reverse forwards lead. It always has TLS."""
+    """The address to which reverse forwards lead. It always has TLS."""
 
 
 @dataclass(frozen=True)

@@ -26,11 +26,13 @@ class Limits(NamedTuple):
 @dataclass(frozen=True)
 class Policy:
     listening: Listening
+    """As users see it."""
     limits: Limits
     wake_queue: int
     api_address: str
     api_ca: str
     """Empty without TLS."""
-    relay_socket: str
+    relay: str
+    """Where the relay listens."""
     acme_directory: str
     acme_ca: str

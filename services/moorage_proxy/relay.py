@@ -10,6 +10,7 @@ from moorage.api.jobs.v1.internal_pb2 import ReplicaRecord
 from moorage.api.proxy.v1.tunnels_pb2 import Frame, Target
 from moorage.errors import MoorageError
 from moorage_chassis.envoy.credentials import envoy_of
+from moorage_chassis.rpc import addresses
 from moorage_chassis.service import Chassis
 from moorage_proxy.landscape import Landscape
 from moorage_proxy.steering.surveyor import Surveyor
@@ -30,16 +31,20 @@ _UNREACHED_HTTP2 = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 0
 
 
 class Relay:
-    def __init__(self, chassis: Chassis, surveyor: Surveyor, switchboard: Switchboard, socket: str) -> None:
+    def __init__(self, chassis: Chassis, surveyor: Surveyor, switchboard: Switchboard, address: str) -> None:
         self._service_key = chassis.wiring.service_key.encode()
         self._surveyor = surveyor
         self._switchboard = switchboard
-        self._socket = socket
+        self._address = address
+        self._identity = chassis.wiring.identity
         self._indexed: Landscape | None = None
         self._replicas: dict[str, tuple[str, ReplicaRecord]] = {}
 
     async def run(self) -> None:
-        server = await asyncio.start_unix_server(self._serve, self._socket, limit=PIECE_SIZE, backlog=1024)
+        listener, tls = addresses.listen(self._address), self._identity.as_side_server() if self._identity else None
+        server = await asyncio.start_server(
+            self._serve, sock=listener, ssl=tls, limit=PIECE_SIZE, backlog=addresses.BACKLOG
+        )
         with closing(server):
             await asyncio.Event().wait()
 

@@ -23,18 +23,18 @@ from moorage_proxy.tally import Tally
 
 def build(chassis: Chassis, policy: Policy) -> Service:
     switchboard, surveyor, envoys = Switchboard(chassis), Surveyor(chassis), Envoys(chassis)
-    tally = Tally(envoys)
+    tally, leader = Tally(envoys), chassis.office  # what Envoys report is in the memory of the leader alone
     for_envoys = EnvoyApi(chassis, surveyor, envoys, tally, policy)
     return Service(
         endpoints=[
             Endpoint.of(tunnels_pb2, TunnelApi(chassis, switchboard)),
-            Endpoint.of(agent_pb2, AgentApi(chassis, switchboard)),
-            Endpoint.of(traffic_pb2, TrafficApi(chassis, surveyor, envoys, tally, policy)),
-            Endpoint.of(gateways_pb2, GatewayApi(chassis, surveyor, envoys, policy)),
-            *(Endpoint.of(proto, for_envoys) for proto in (discovery_pb2, loads_pb2, metrics_pb2, waiting_pb2)),
+            Endpoint.of(agent_pb2, AgentApi(chassis, switchboard), switchboard),
+            Endpoint.of(traffic_pb2, TrafficApi(chassis, surveyor, envoys, tally, policy), leader),
+            Endpoint.of(gateways_pb2, GatewayApi(chassis, surveyor, envoys, policy), leader),
+            *(Endpoint.of(proto, for_envoys, leader) for proto in (discovery_pb2, loads_pb2, metrics_pb2, waiting_pb2)),
         ],
         schema=SCHEMA,
-        background=[surveyor.run, Relay(chassis, surveyor, switchboard, policy.relay_socket).run],
+        background=[surveyor.run, Relay(chassis, surveyor, switchboard, policy.relay).run],
         duties=[
             lambda term: Reporter(chassis, surveyor, envoys).run(),
             lambda term: Scaler(chassis, surveyor, tally).run(),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import grpc
 
@@ -48,12 +49,19 @@ class Switchboard:
         line = self._lines[dial.id] = Line(instance_id, frames)
         self._open[attempt_id, most] += 1
         try:
-            await self._chassis.db.write(lambda tx: store.add_dial(tx, instance_id, dial))
+            await self._chassis.db.write(lambda tx: store.add_dial(tx, instance_id, dial, self._chassis.wiring.address))
             yield _frames_of(await asyncio.wait_for(line.from_host, patience))
         finally:
             del self._lines[dial.id]
             self._open -= {(attempt_id, most): 1}
             line.closed.set_result(None)
+
+    async def locate(self, request: object) -> str:
+        """A host's answer may come to any replica, and belongs to the one that holds the caller."""
+        if not isinstance(request, AnswerDialRequest) or request.dial_id in self._lines or "\0" in request.dial_id:
+            return ""
+        replica = await self._chassis.db.read(partial(store.replica_of, dial_id=request.dial_id))
+        return "" if replica == self._chassis.wiring.address else replica
 
     def answer(self, dial_id: str, instance_id: str, from_host: AsyncIterator[AnswerDialRequest]) -> Line:
         line = self._lines.get(dial_id)

@@ -23,6 +23,7 @@ class Dial(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     instance_id: Mapped[str]
     attempt_id: Mapped[str]
+    replica: Mapped[str]  # the address of the one that waits
     target: Mapped[Target] = mapped_column(Proto(Target))
     expires_at: Mapped[datetime] = mapped_column(index=True)
     revision: Mapped[int]

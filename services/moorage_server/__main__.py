@@ -13,7 +13,8 @@ def main(config_file: Path) -> None:
     from moorage.errors import MoorageError
     from moorage.home import home
     from moorage_server.layout import Layout
-    from moorage_server.running import run_server, run_service
+    from moorage_server.network import Network
+    from moorage_server.running import run_server, run_services
 
     gc.freeze()
     gc.enable()
@@ -21,7 +22,7 @@ def main(config_file: Path) -> None:
     settings = Settings.model_validate(config["settings"])
     try:
         if "service" in config:
-            run_service(config["service"], layout, settings, {})
+            run_services([config["service"]], layout, settings, Network())
         else:
             run_server(layout, settings, on_ready=lambda: None)
     except MoorageError as error:

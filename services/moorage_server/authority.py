@@ -27,7 +27,6 @@ class Authority:
     """It is made on first use."""
 
     def __init__(self, keys: Path) -> None:
-        self._keys = keys
         if not (file := keys / "ca.key").exists():
             key = ec.generate_private_key(ec.SECP256R1())
             draft = _draft(_CA_NAME, key).add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -35,25 +34,25 @@ class Authority:
                 write_private(file, _signed(draft.add_extension(_CA_USAGE, critical=True), key, key), replace=False)
         self._pem = file.read_bytes()
         self.certificate = x509.load_pem_x509_certificate(self._pem).public_bytes(_PEM).decode()
-        with suppress(FileExistsError):
-            write_private(keys / "ca.crt", self.certificate, replace=False)
+        if not (keys / "ca.crt").exists():  # the folder may be read-only
+            write_private(keys / "ca.crt", self.certificate)
 
-    def certify(self, names: Collection[str]) -> Path:
-        """A file with a key, and its certificate for these host names and addresses."""
+    def certify(self, names: Collection[str], folder: Path, *, may_call: bool = False) -> Path:
+        """A file in that folder with a key, and its certificate for these host names and addresses."""
         digest = hashlib.sha256(" ".join([self.certificate, *sorted(names)]).encode()).hexdigest()
-        file = self._keys / f"gateway-{digest[:12]}.key"
+        file = folder / f"certificate-{digest[:12]}.key"
+        uses = [ExtendedKeyUsageOID.SERVER_AUTH, *[ExtendedKeyUsageOID.CLIENT_AUTH] * may_call]
         if not file.exists():
             signer, key = serialization.load_pem_private_key(self._pem, None), ec.generate_private_key(ec.SECP256R1())
             assert isinstance(signer, ec.EllipticCurvePrivateKey)
             draft = (
                 _draft(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Moorage")]), key)
                 .add_extension(x509.SubjectAlternativeName(map(_alternative_name, sorted(names))), critical=False)
-                .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+                .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
                 .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
             )
-            for earlier in self._keys.glob("gateway-*.key"):
-                earlier.unlink()
-            write_private(file, _signed(draft, key, signer))
+            with suppress(FileExistsError):  # another service was first
+                write_private(file, _signed(draft, key, signer), replace=False)
         return file
 
 

@@ -9,17 +9,20 @@ from ipaddress import ip_network
 from moorage.config.server import Settings
 from moorage.config.to_backend import backend_spec
 from moorage.units import GB
+from moorage_chassis.rpc import addresses
 from moorage_chassis.service import Chassis, Service
 from moorage_clouds.policy import CloudPolicy
-from moorage_server.layout import Layout, socket_of
+from moorage_server.layout import Layout
+from moorage_server.network import HOSTS_PORT, side_of
 from moorage_server.wiring import key
 
 
-def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+def build(name: str, chassis: Chassis, settings: Settings, layout: Layout, envoy: str = "") -> Service:
+    """`envoy` is the API's address, where Envoy does not run beside the services."""
     builders: dict[str, Callable[[Chassis, Settings], Service]] = {
         "accounts": _accounts,
         "offers": _offers,
-        "instances": partial(_instances, layout=layout),
+        "instances": partial(_instances, layout=layout, envoy=envoy),
         "volumes": partial(_volumes, layout=layout),
         "jobs": _jobs,
         "logs": _logs,
@@ -27,7 +30,7 @@ def build(name: str, chassis: Chassis, settings: Settings, layout: Layout) -> Se
         "metrics": _metrics,
         "ledger": _ledger,
         "gateway": _gateway,
-        "console": partial(_console, layout=layout),
+        "console": partial(_console, layout=layout, envoy=envoy),
     }
     return builders[name](chassis, settings)
 
@@ -54,13 +57,14 @@ def _offers(chassis: Chassis, settings: Settings) -> Service:
     return service.build(chassis, rules)
 
 
-def _instances(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+def _instances(chassis: Chassis, settings: Settings, layout: Layout, envoy: str) -> Service:
     from moorage_instances import policy, service
     from moorage_server.authority import Authority
     from moorage_server.exposure import HOSTS_SOCKET, Exposure
 
     exposure, ca = Exposure(settings), Authority(layout.keys).certificate
-    gateway = policy.Gateway(exposure.public_address, settings.port, exposure.tls, ca, HOSTS_SOCKET)
+    for_hosts = addresses.shifted(envoy, HOSTS_PORT) if envoy else HOSTS_SOCKET
+    gateway = policy.Gateway(exposure.public_address, settings.port, exposure.tls, ca, for_hosts)
     rules = policy.Policy(
         heartbeat_interval=timedelta(seconds=settings.heartbeat_interval),
         silence_limit=timedelta(seconds=settings.silence_limit),
@@ -120,14 +124,9 @@ def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
     from moorage_server.exposure import Exposure
 
     exposure = Exposure(settings)
-    chain, private_key = exposure.certificates(layout)["shown"]
     rules = policy.Policy(
         listening=policy.Listening(
-            settings.host,
-            settings.gateway_http_port,
-            settings.gateway_https_port,
-            settings.port + 1,
-            (chain, private_key) if exposure.tls else None,
+            settings.host, settings.gateway_http_port, settings.gateway_https_port, settings.port + 1
         ),
         limits=policy.Limits(
             max_body_size=max(1, int(settings.max_body_size * GB)),
@@ -137,7 +136,7 @@ def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         wake_queue=settings.wake_queue,
         api_address=exposure.public_address or exposure.own_address,
         api_ca=Authority(layout.keys).certificate if exposure.tls else "",
-        relay_socket=socket_of(RELAY_CLUSTER),
+        relay=side_of(chassis.wiring.listen, RELAY_CLUSTER),
         acme_directory=settings.acme_directory,
         acme_ca=settings.acme_ca,
     )
@@ -167,12 +166,13 @@ def _gateway(chassis: Chassis, settings: Settings) -> Service:
     return service.build(chassis)
 
 
-def _console(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
+def _console(chassis: Chassis, settings: Settings, layout: Layout, envoy: str) -> Service:
     from moorage_console import policy, service
     from moorage_gateway.parts import PAGES_CLUSTER
     from moorage_server.authority import Authority
     from moorage_server.exposure import Exposure
 
-    exposure = Exposure(settings)
-    tls = policy.Tls(Authority(layout.keys).certificate, exposure.certificates(layout)["shown"][0])
-    return service.build(policy.Policy(socket_of(PAGES_CLUSTER), exposure.own_address, tls if exposure.tls else None))
+    exposure, wiring = Exposure(settings), chassis.wiring
+    tls = policy.Tls(Authority(layout.keys).certificate, settings.tls_certificate) if exposure.tls else None
+    pages = side_of(wiring.listen, PAGES_CLUSTER)
+    return service.build(policy.Policy(pages, wiring.identity, envoy or exposure.own_address, tls))

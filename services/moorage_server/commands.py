@@ -1,4 +1,4 @@
-"""`moorage up`, `down` and `serve`. The CLI finds them by name, so the client does not import the server."""
+"""`moorage up` and `down`. The CLI finds them by name, so the client does not import the server."""
 
 import os
 from collections.abc import Iterable
@@ -9,17 +9,17 @@ import click
 from moorage.cli.output import say
 from moorage.home import home
 from moorage.sdk.servers import EMBEDDED, Servers
-from moorage_server.layout import SERVICES, Layout
+from moorage_server.layout import Layout
 
 CONSOLE_HINT = "`moorage console` opens it in a browser."
 
-_config = click.option(
+config_option = click.option(
     "--config",
     metavar="FILE",
     callback=lambda ctx, parameter, path: path and os.path.abspath(path),
     help="The settings file, or '' for the default.  [default: config.yml in $MOORAGE_HOME]",
 )
-_database = click.option("--database", metavar="URL", help="A PostgreSQL URL, or `sqlite`.  [default: sqlite]")
+database_option = click.option("--database", metavar="URL", help="A PostgreSQL URL, or `sqlite`.  [default: sqlite]")
 
 
 @click.command()
@@ -29,10 +29,10 @@ _database = click.option("--database", metavar="URL", help="A PostgreSQL URL, or
 @click.option("--address", metavar="HOST[:PORT]", help="Where hosts and users reach it.")
 @click.option("--tls/--no-tls", default=None, help="Use TLS.  [default: beyond loopback]")
 @click.option("--local/--no-local", default=None, help="Run jobs on this machine.  [default: only on loopback]")
-@_database
+@database_option
 @click.option("--split/--no-split", default=None, help="Give each service a process of its own.")
 @click.option("--local-blocks", type=int, metavar="N", help="How many jobs this machine holds at once.")
-@_config
+@config_option
 def up(detach: bool, **flags: Any) -> None:
     """Start the server on this machine.
 
@@ -67,28 +67,6 @@ def down() -> None:
     warnings = billing.still_billing(layout, settings) if settings else []
     click.echo("Moorage is down." if control.stop(layout) else "Moorage was not running.", err=True)
     _warn(warnings)
-
-
-@click.command()
-@click.argument("service", type=click.Choice(SERVICES))
-@click.option("--listen", metavar="HOST:PORT", default="", help="Where it listens.  [default: its socket in the home]")
-@click.option("--peer", "peers", metavar="SERVICE=TARGET", multiple=True, help="The gRPC target of another service.")
-@_database
-@_config
-def serve(service: str, listen: str, peers: tuple[str, ...], **flags: Any) -> None:
-    """Run one service in the foreground.
-
-    All services of an installation need the same `keys` folder in their $MOORAGE_HOME.
-    """
-    from moorage_server.running import run_service
-    from moorage_server.settings import read_settings
-
-    targets = {name: target for name, _, target in (peer.partition("=") for peer in peers)}
-    if not (targets.keys() <= set(SERVICES) and all(targets.values())):
-        raise click.BadParameter(f"must be SERVICE=TARGET, for one of {', '.join(SERVICES)}.", param_hint="--peer")
-    layout = Layout(home())
-    layout.create()
-    run_service(service, layout, read_settings(layout, flags), targets, listen)
 
 
 def _announce(text: str) -> None:

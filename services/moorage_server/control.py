@@ -114,6 +114,8 @@ def _prepare(layout: Layout, flags: Mapping[str, Any]) -> Settings:
     if sys.platform != "linux":
         raise FailedPrecondition("The server runs on Linux only. Set MOORAGE_SERVER and MOORAGE_TOKEN to use another.")
     settings = read_settings(layout, flags)
+    if needless := [name for name in ("mutual_tls", "shutdown_delay") if getattr(settings, name)]:
+        raise FailedPrecondition(f"`{needless[0]}` is for `moorage serve`. The services of `up` share one machine.")
     layout.ready.unlink(missing_ok=True)
     write_private(layout.settings, json.dumps({"settings": settings.model_dump(mode="json", exclude_unset=True)}))
     return settings

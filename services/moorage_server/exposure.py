@@ -15,10 +15,11 @@ import psutil
 from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.wire.channels import OWN_NAME
+from moorage_chassis.rpc.addresses import SOCKET
 from moorage_server.authority import Authority
 from moorage_server.layout import Layout, socket_of
 
-HOSTS_SOCKET = socket_of("hosts")
+HOSTS_SOCKET = SOCKET + socket_of("hosts")
 
 
 class Exposure:
@@ -42,7 +43,7 @@ class Exposure:
     def certificates(self, layout: Layout) -> dict[str, Any]:
         """The TLS part of the gateway's configuration."""
         settings = self._settings
-        own = str(Authority(layout.keys).certify(self._names()))
+        own = str(Authority(layout.keys).certify(self._names(), layout.run))
         config: dict[str, Any] = {"tls": self.tls, "own": [own, own], "shown": [own, own]}
         if not (settings.tls_certificate or settings.tls_key):
             return config

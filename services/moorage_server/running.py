@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from moorage.errors import MoorageError
 from moorage_chassis.telemetry import log_as_json
 from moorage_server import wiring
 from moorage_server.layout import Layout
+from moorage_server.network import Network
 from moorage_server.supervisor import Supervisor
 
 
@@ -20,9 +21,9 @@ def run_server(layout: Layout, settings: Settings, on_ready: Callable[[], None])
     return _run(layout, settings, Supervisor(layout, settings).run(on_ready))
 
 
-def run_service(name: str, layout: Layout, settings: Settings, peers: Mapping[str, str], listen: str = "") -> None:
+def run_services(names: Sequence[str], layout: Layout, settings: Settings, network: Network) -> None:
     async def serve() -> None:
-        async with wiring.hosting([name], layout, settings, {**wiring.TARGETS, **peers}, listen):
+        async with wiring.hosting(names, layout, settings, network):
             await asyncio.Event().wait()
 
     _run(layout, settings, serve())

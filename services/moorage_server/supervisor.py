@@ -22,14 +22,12 @@ from moorage.sdk.profile import Profile
 from moorage.wire.account_rules import FIRST_PROJECT
 from moorage.wire.channels import dial, with_token
 from moorage.wire.times import as_datetime
-from moorage_chassis.envoy.credentials import OWN_ENVOY, credential_for
-from moorage_chassis.envoy.names import RELAY_CLUSTER
-from moorage_gateway.parts import PAGES_CLUSTER
-from moorage_server import pid_files, wiring
+from moorage_server import envoy_config, pid_files, wiring
 from moorage_server.authority import Authority
 from moorage_server.children import Child
-from moorage_server.exposure import HOSTS_SOCKET, Exposure, check_port
-from moorage_server.layout import SERVICES, Layout, socket_of
+from moorage_server.exposure import Exposure, check_port
+from moorage_server.layout import SERVICES, Layout
+from moorage_server.network import SOCKETS, Network
 from moorage_server.pid_files import PidFile
 
 START_TIMEOUT = 120
@@ -60,13 +58,10 @@ class Supervisor:
             await asyncio.gather(*(child.keep_running() for child in self._children))
 
     def _start_envoy(self) -> None:
-        host, port, sockets = self._settings.host, self._settings.port, {name: socket_of(name) for name in SERVICES}
-        sockets |= {name: socket_of(name) for name in (RELAY_CLUSTER, PAGES_CLUSTER)}
-        credential = credential_for(OWN_ENVOY, wiring.key(self._layout, "service").encode())
-        config = {"host": host, "port": port, "sockets": sockets, "credential": credential}
-        config |= {"program": self._settings.envoy, "threads": self._settings.envoy_threads}
-        config |= {"hosts_socket": HOSTS_SOCKET, **self._exposure.certificates(self._layout)}
-        envoy = Child(self._layout, "envoy", "moorage_gateway", config)
+        host, port = self._settings.host, self._settings.port
+        envoy = Child(
+            self._layout, "envoy", "moorage_gateway", envoy_config.of(self._layout, self._settings, Network())
+        )
         if not envoy.is_current():
             pid_files.stop([PidFile(self._layout.pid_file("envoy"))])
             for each in (port, port + 1):
@@ -77,7 +72,7 @@ class Supervisor:
         processes = [PidFile(self._layout.pid_file(name)) for name in SERVICES]
         if not self._settings.split:
             pid_files.stop(processes)
-            await stack.enter_async_context(wiring.hosting(SERVICES, self._layout, self._settings))
+            await stack.enter_async_context(wiring.hosting(SERVICES, self._layout, self._settings, Network()))
             return
         stack.callback(pid_files.stop, processes)
         for name in SERVICES:
@@ -93,7 +88,7 @@ class Supervisor:
 
             await self._until(is_serving)
             service_key = wiring.key(self._layout, "service")
-            async with self._dial(wiring.TARGETS["accounts"]) as channel:
+            async with self._dial(SOCKETS["accounts"]) as channel:
                 accounts = AccountsInternalServiceStub(with_token(channel, service_key))
                 token = (await accounts.IssueAdminToken(IssueAdminTokenRequest())).value
             await self._start_agent(FleetServiceStub(with_token(gateway, token)), service_key)
@@ -104,7 +99,7 @@ class Supervisor:
         request = EnsureLocalInstanceRequest(
             project=FIRST_PROJECT, blocks=blocks, off=off, price=self._settings.local_price
         )
-        async with self._dial(wiring.TARGETS["instances"]) as channel:
+        async with self._dial(SOCKETS["instances"]) as channel:
             local = await InstancesInternalServiceStub(with_token(channel, service_key)).EnsureLocalInstance(request)
         if not local.HasField("instance"):
             pid_files.stop([PidFile(self._layout.pid_file("agent"))])

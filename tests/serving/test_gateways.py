@@ -20,7 +20,7 @@ def apply_gateway(moorage, code=0, **keys):
 
 def own_certificate(folder, name="*.apps.test"):
     folder.mkdir()
-    file = Authority(folder).certify([name])
+    file = Authority(folder).certify([name], folder)
     return {"type": "file", "path": str(file)}, ssl.create_default_context(cafile=folder / "ca.crt")
 
 

@@ -16,7 +16,7 @@ from tests.support.waiting import free_port, until
 def pebble(folder, http_port, *, lifetime):
     """Gives the server's settings for it, and a TLS context that trusts what it issues."""
     port, dns = free_port(), free_port()
-    own = str(Authority(folder).certify(["127.0.0.1"]))
+    own = str(Authority(folder).certify(["127.0.0.1"], folder))
     config = {"listenAddress": f"127.0.0.1:{port}", "managementListenAddress": f"127.0.0.1:{port + 1}"}
     config |= {"certificate": own, "privateKey": own, "httpPort": http_port, "certificateValidityPeriod": lifetime}
     (folder / "pebble.json").write_text(json.dumps({"pebble": config}))

@@ -51,10 +51,12 @@ def wait(names: tuple[str, ...], ready: bool, as_json: bool, project: str | None
 def stop(names: tuple[str, ...], abort: bool, yes: bool, project: str | None) -> None:
     """Stop runs, and wait out their `stop_grace`."""
     client = options.connect(project)
-    runs = options.find_runs(client, names)
+    # A busy server refuses the lookup, and not the stop.
+    runs = [] if yes and len(names) == 1 else options.find_runs(client, names)
     if not yes and (active := [run for run in runs if run.status not in FINAL_STATUSES]):
         options.confirm(f"{'Abort' if abort else 'Stop'} {_listing(active)}?")
-    ended = [await_stop(client, run) for run in [client.stop(run.id, abort=abort) for run in runs]]
+    stopping = [client.stop(name, abort=abort) for name in [run.id for run in runs] or names]
+    ended = [await_stop(client, run) for run in stopping]
     for run in ended:
         ssh_hosts.forget(run)
         say(*describe.headline(run))

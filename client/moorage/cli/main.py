@@ -57,7 +57,7 @@ COMMANDS = {
     "console": "moorage.cli.console:console",
     "up": "moorage_server.commands:up",
     "down": "moorage_server.commands:down",
-    "serve": "moorage_server.commands:serve",
+    "serve": "moorage_server.serve_command:serve",
     "make-keys": "moorage_server.install_commands:make_keys",
     "migrate": "moorage_server.install_commands:migrate",
     "backup": "moorage_server.backup_commands:backup",

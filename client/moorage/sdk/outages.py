@@ -43,16 +43,17 @@ class Outage:
         contact, error = self._contact, from_rpc_error(failure)
         if not isinstance(error, Unavailable):
             raise error from None
+        contact.has_answered |= bool(error.retry_after)
         if not self._backoff.failures:
             self._since = time.monotonic()
         waited = time.monotonic() - self._since
         if waited >= (self._patience if contact.has_answered else FIRST_CONTACT_PATIENCE):
             message = f"Cannot reach the server at {contact.server}: {error}{_advice(error)}"
-            raise Unavailable(message, reason=error.reason) from None
+            raise (error if error.retry_after else Unavailable(message, reason=error.reason)) from None
         if waited >= QUIET_FOR and not contact.is_known_down:
             contact.is_known_down = True
             contact.notify(f"Waiting for the server at {contact.server}. Jobs go on without it.")
-        return self._backoff.next_delay()
+        return error.retry_after + self._backoff.next_delay()
 
     def end(self) -> None:
         self._contact.has_answered = True

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,8 +18,10 @@ from moorage.api.common.v1 import access_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import InvalidArgument, MoorageError, Unavailable
 from moorage.wire.channels import TRACE_HEADER
-from moorage.wire.status import DETAILS_KEY, from_rpc_error, to_status
+from moorage.wire.status import from_rpc_error, to_status, trailers_of
 from moorage_chassis.rpc.access import ROLE_FOR, Access, Caller, Claim
+from moorage_chassis.rpc.load import Load
+from moorage_chassis.rpc.passing import Dial, Locator, pass_on, replayed
 from moorage_chassis.rpc.requests import check_request
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.telemetry import Telemetry
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 
 UNARY_DEADLINE = 60.0
 OPEN_TO_ALL = -1
+_NEVER_REFUSED = (OPEN_TO_ALL, Permission.PERMISSION_AGENT, Permission.PERMISSION_SERVICE, Permission.PERMISSION_ENVOY)
+_PASSED_HEADERS = ("authorization", TRACE_HEADER)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -41,12 +45,14 @@ class Endpoint:
     handlers: object
     permission: int | None = None
     """For services that are not ours, and so cannot declare one in their proto."""
+    locator: Locator | None = None
+    """For calls that only one replica can answer."""
 
     @classmethod
-    def of(cls, proto: ModuleType, handlers: object) -> "Endpoint":
+    def of(cls, proto: ModuleType, handlers: object, locator: Locator | None = None) -> "Endpoint":
         """For a generated `_pb2` module, whose file declares one service."""
         (descriptor,) = proto.DESCRIPTOR.services_by_name.values()
-        return cls(descriptor, handlers)
+        return cls(descriptor, handlers, locator=locator)
 
 
 @dataclass
@@ -54,6 +60,8 @@ class Dispatcher:
     access: Access
     telemetry: Telemetry
     world: World
+    load: Load
+    dial_sibling: Dial
     _streams: set["_Call"] = field(default_factory=set)
     _closing: bool = False
 
@@ -65,7 +73,14 @@ class Dispatcher:
         """Tells every streaming caller to reconnect, since a watch would hold up a shutdown for ever."""
         self._closing = True
         for call in self._streams:
-            call.end_in(0)
+            if call.has_endless_reply:
+                call.end_in(0)
+
+    def end_streams_of(self, locator: Locator) -> None:
+        """For when it would now name another replica."""
+        for call in self._streams:
+            if call.located_by is locator:
+                call.end_in(0)
 
     def review_streams(self) -> None:
         """Ends those whose callers would no longer be let in, or not with the same rights."""
@@ -78,7 +93,8 @@ class Dispatcher:
         declared: Any = method.GetOptions().Extensions[access_pb2.permission]
         permission = declared if endpoint.permission is None else endpoint.permission
         streaming = method.client_streaming or method.server_streaming
-        rpc = _Rpc(method, GetMessageClass(method.input_type), handler, permission, streaming)
+        rpc = _Rpc(method, GetMessageClass(method.input_type), handler, permission, streaming, endpoint.locator)
+        may_be_refused = permission not in _NEVER_REFUSED and not method.GetOptions().Extensions[access_pb2.urgent]
 
         async def serve(request: Any, context: Context) -> Message | None:
             started, code = asyncio.get_running_loop().time(), "CANCELLED"
@@ -89,7 +105,8 @@ class Dispatcher:
                     if streaming:
                         self._streams.add(call)
                     try:
-                        reply = await call.run(request, context)
+                        with self.load.taking(is_stream=streaming) if may_be_refused else nullcontext():
+                            reply = await call.run(request, context)
                     finally:
                         self._streams.discard(call)
                 code = "OK"
@@ -99,7 +116,7 @@ class Dispatcher:
                     return None
                 status = to_status(error := (deadline.expired() and call.objection()) or _explain(failure, method))
                 code = error.code
-                await context.abort(grpc.StatusCode[code], status.message, ((DETAILS_KEY, status.SerializeToString()),))
+                await context.abort(grpc.StatusCode[code], status.message, trailers_of(status, error))
             finally:
                 self.telemetry.requests.labels(method.full_name, code).inc()
                 if not streaming:
@@ -117,6 +134,7 @@ class _Rpc(NamedTuple):
     handler: Callable[..., Any]
     permission: Any
     is_stream: bool
+    locator: Locator | None
 
 
 class _Call:
@@ -126,6 +144,12 @@ class _Call:
         self._deadline = deadline
         self._claim: Claim | None = None
         self._caller: Caller | None = None
+        self.located_by: Locator | None = None
+
+    @property
+    def has_endless_reply(self) -> bool:
+        """All but a user's upload, which may finish as a unary call does."""
+        return self._rpc.method.server_streaming or not (self._caller and self._caller.kind == Kind.USER)
 
     async def run(self, raw: Any, context: Context) -> Message | None:
         method, metadata = self._rpc.method, dict(context.invocation_metadata() or ())
@@ -137,7 +161,20 @@ class _Call:
         parent = str(metadata.get(TRACE_HEADER, "")) * bool(caller)
         is_users = bool(caller and caller.kind == Kind.USER)
         with self._dispatcher.telemetry.tracing.span(name, parent, is_call=True, may_start=is_users):
-            return await self._answer(raw, context)
+            if not (locator := self._rpc.locator):
+                return await self._answer(raw, context)
+            first, rest = (await anext(raw := aiter(raw), None), raw) if method.client_streaming else (raw, None)
+            elsewhere, self.located_by = await locator.locate(await self._parse(first)), locator
+            if not elsewhere:
+                return await self._answer(raw if rest is None else replayed(first, rest), context)
+            headers = [(key, str(metadata[key])) for key in _PASSED_HEADERS if key in metadata]
+            channel, reply_type = self._dispatcher.dial_sibling(elsewhere), GetMessageClass(method.output_type)
+            replies = pass_on(channel, method, reply_type, replayed(first, rest), headers)
+            if method.server_streaming:
+                await _write(replies, context)
+                return None
+            (reply,) = [reply async for reply in replies]
+            return reply
 
     def objection(self) -> MoorageError | None:
         """Why the caller, who was let in, may not go on."""
@@ -162,12 +199,7 @@ class _Call:
         if not self._rpc.method.server_streaming:
             reply: Message = await self._rpc.handler(request, self._caller)
             return reply
-        async with aclosing(self._rpc.handler(request, self._caller)) as replies:
-            async for reply in replies:
-                try:
-                    await context.write(reply)
-                except grpc.aio.InternalError:  # the caller hung up, and the context does not know yet
-                    break
+        await _write(self._rpc.handler(request, self._caller), context)
         return None
 
     async def _parse(self, raw: bytes | None) -> Message:
@@ -184,6 +216,15 @@ class _Call:
     async def _parse_stream(self, stream: AsyncIterator[bytes]) -> AsyncIterator[Message]:
         async for raw in stream:
             yield await self._parse(raw)
+
+
+async def _write(replies: AsyncGenerator[Message, None], context: Context) -> None:
+    async with aclosing(replies):
+        async for reply in replies:
+            try:
+                await context.write(reply)
+            except grpc.aio.InternalError:  # the caller hung up, and the context does not know yet
+                break
 
 
 def _explain(failure: Exception, method: MethodDescriptor) -> MoorageError:

@@ -1,7 +1,7 @@
 """gRPC's standard health and reflection services."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
@@ -16,17 +16,19 @@ from moorage.api.common.v1.access_pb2 import Permission
 from moorage.errors import NotFound
 from moorage.wire.contracts import with_imports
 from moorage_chassis.rpc.calls import OPEN_TO_ALL, Endpoint
+from moorage_chassis.rpc.peers import ACCEPTING
 
 HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 REFLECTION: Any = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 HEALTH_POLL = 1.0
+LIVE = "live"
 
 HealthProbe = Callable[[str], Awaitable[bool]]
 """Whether the named gRPC service works. The empty name stands for all."""
 
 
-def health(services: Sequence[ServiceDescriptor], probe: HealthProbe) -> Endpoint:
-    return Endpoint(HEALTH, _Health(["", *(service.full_name for service in services)], probe), OPEN_TO_ALL)
+def health(names: Iterable[str], probe: HealthProbe, leaving: asyncio.Event) -> Endpoint:
+    return Endpoint(HEALTH, _Health(["", *names], probe, leaving), OPEN_TO_ALL)
 
 
 def reflect(services: Sequence[ServiceDescriptor], permission: Permission.ValueType) -> Endpoint:
@@ -35,7 +37,8 @@ def reflect(services: Sequence[ServiceDescriptor], permission: Permission.ValueT
 
 
 class _Health:
-    def __init__(self, names: Sequence[str], probe: HealthProbe) -> None:
+    def __init__(self, names: Sequence[str], probe: HealthProbe, leaving: asyncio.Event) -> None:
+        self._leaving = leaving
         self._names = names
         self._probe = probe
 
@@ -50,7 +53,10 @@ class _Health:
         while True:
             if (response := await self._status(request.service)) != last:
                 yield (last := response)
-            await asyncio.sleep(HEALTH_POLL)
+            if request.service == ACCEPTING and last.status == HealthCheckResponse.SERVING:
+                await self._leaving.wait()
+            else:
+                await asyncio.sleep(HEALTH_POLL)
 
     async def list(self, request: object, caller: None) -> Message:
         statuses = await asyncio.gather(*map(self._status, self._names))
@@ -58,6 +64,8 @@ class _Health:
         return response(statuses=dict(zip(self._names, statuses, strict=True)))
 
     async def _status(self, service: str) -> HealthCheckResponse:
+        if service == ACCEPTING:
+            return HealthCheckResponse(status="NOT_SERVING" if self._leaving.is_set() else "SERVING")
         if service not in self._names:
             return HealthCheckResponse(status=HealthCheckResponse.SERVICE_UNKNOWN)
         return HealthCheckResponse(status="SERVING" if await self._probe(service) else "NOT_SERVING")

@@ -17,6 +17,7 @@ from moorage.api.instances.v1.fleets_pb2 import Gpu, Hardware
 from moorage.api.instances.v1.renting_pb2 import Rental
 from moorage.api.offers.v1.backends_pb2 import BackendSpec
 from moorage.wire.messages import as_word
+from moorage_chassis.rpc import addresses
 from moorage_chassis.service import Chassis
 from moorage_clouds import providers
 from moorage_clouds.access import Clouds
@@ -89,7 +90,7 @@ class Stewards:
         berths = Berths(backend=agent.backend, project=place[0], region=place[2], folder=str(folder))
         berths.installation, berths.gateway, berths.ca = (
             self._policy.clouds.installation,
-            f"unix:{gateway.socket}",
+            addresses.target(gateway.socket),
             gateway.ca,
         )
         for each in instances:

@@ -15,6 +15,7 @@ from moorage.errors import FailedPrecondition, Unavailable
 from moorage.threads import in_thread
 from moorage.wire.fleet_rules import SSH_PORT, address_of, place_of
 from moorage.wire.ssh_keys import read_private_key
+from moorage_chassis.rpc import addresses
 from moorage_instances.ssh.host_keys import Keys, ShownKey
 
 CONNECT_TIMEOUT = 15
@@ -167,9 +168,11 @@ def _relay(channel: paramiko.Channel, target: str) -> None:
         with suppress(*BROKEN):
             channel.close()
 
-    with socket.socket(socket.AF_UNIX) as gateway:
-        with suppress(OSError):  # the copies then end at once
-            gateway.connect(target)
+    try:
+        gateway = addresses.connect(target)
+    except OSError:
+        gateway = socket.socket()  # the copies then end at once
+    with gateway:
         back = in_thread(lambda: copy(gateway, channel))
         copy(channel, gateway)
         back.join()

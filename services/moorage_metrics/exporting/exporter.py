@@ -13,6 +13,8 @@ from sqlalchemy.orm import Session
 from moorage.api.common.v1.diagnostics_pb2 import ReadMetricsRequest, ReadMetricsResponse
 from moorage.api.common.v1.diagnostics_pb2_grpc import DiagnosticsInternalServiceStub
 from moorage.api.metrics.v1.agent_pb2 import Frame, Relay
+from moorage.wire.channels import with_token
+from moorage_chassis.rpc import addresses
 from moorage_chassis.service import Chassis
 from moorage_chassis.world import run_in
 from moorage_metrics.exporting import job_series
@@ -26,8 +28,8 @@ PEER_TIMEOUT = 5
 PIECE_SIZE = 1 << 19
 _PROJECT_LABELS = ("project", "project_name", "dstack_project_name")
 
-Reports = Mapping[str, ReadMetricsResponse | None]
-"""By service. None for one that does not answer."""
+Reports = Mapping[str, Mapping[str, ReadMetricsResponse]]
+"""By service, and then by each replica that answers."""
 
 
 class Exporter:
@@ -41,7 +43,7 @@ class Exporter:
     async def scrape(self, project: str) -> AsyncGenerator[bytes, None]:
         """An empty project stands for all, and for the server itself."""
         now, names = self._chassis.world.now(), list(self._chassis.wiring.peers)
-        reports = asyncio.gather(*map(self._report_of, names))
+        reports = asyncio.gather(*map(self._reports_of, names))
         try:
             frames, relays = await self._chassis.db.read(partial(self._fresh, now=now))
             of_jobs = await run_in(self._thread, lambda: self._job_families(project, frames, relays, now))
@@ -52,8 +54,18 @@ class Exporter:
         while piece := await run_in(self._thread, lambda: next(pieces, b"")):
             yield piece
 
-    async def _report_of(self, service: str) -> ReadMetricsResponse | None:
-        peer = DiagnosticsInternalServiceStub(self._chassis.peer(service))
+    async def _reports_of(self, service: str) -> dict[str, ReadMetricsResponse]:
+        try:
+            replicas = await addresses.resolve(self._chassis.wiring.peers[service])
+        except OSError:
+            return {}
+        reports = await asyncio.gather(*map(self._report_of, replicas))
+        return {replica: report for replica, report in zip(replicas, reports, strict=True) if report is not None}
+
+    async def _report_of(self, replica: str) -> ReadMetricsResponse | None:
+        peer = DiagnosticsInternalServiceStub(
+            with_token(self._chassis.sibling(replica), self._chassis.wiring.service_key)
+        )
         try:
             report: ReadMetricsResponse = await peer.ReadMetrics(
                 ReadMetricsRequest(), timeout=PEER_TIMEOUT, wait_for_ready=False
@@ -83,14 +95,17 @@ class Exporter:
 def _service_families(reports: Reports, project: str) -> Iterator[Family]:
     families: dict[str, Family] = {}
     up = Family("moorage_up", "gauge", "Whether the service answers.")
-    for service, report in reports.items():
-        up.set(f'component="{service}"', int(report is not None))
-        for given in report.families if report else ():
+    for service, by_replica in reports.items():
+        up.set(f'component="{service}"', int(bool(by_replica)))
+        of_projects: dict[str, str] = {}
+        for replica, given in ((replica, each) for replica, report in by_replica.items() for each in report.families):
+            source = {"component": service} | ({} if addresses.is_socket(replica) else {"replica": replica})
             kept = []
             for series in given.series:
                 owner = next((series.labels[key] for key in _PROJECT_LABELS if key in series.labels), None)
-                if project in ("", owner):
-                    kept.append((series, {**series.labels, "component": service} if owner is None else series.labels))
+                # While the lead moves, two replicas may report them.
+                if project in ("", owner) and (owner is None or of_projects.setdefault(given.name, replica) == replica):
+                    kept.append((series, {**series.labels, **source} if owner is None else series.labels))
             for (series, _), text in zip(kept, written(labels for _, labels in kept), strict=True):
                 family = families.setdefault(given.name, Family(given.name, given.type, given.help))
                 family.set(text, series.value, series.name)

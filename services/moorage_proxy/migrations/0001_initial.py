@@ -11,6 +11,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("instance_id", sa.String(), nullable=False),
         sa.Column("attempt_id", sa.String(), nullable=False),
+        sa.Column("replica", sa.String(), nullable=False),
         sa.Column("target", sa.LargeBinary(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),

@@ -54,7 +54,11 @@ def tunnels(credential: str) -> Resource:
         headers_to_add=[filters.header("authorization", f"Bearer {credential}")],
     )
     proxy = tcp_proxy.TcpProxy(
-        stat_prefix=TUNNELS, cluster=RELAY_CLUSTER, tunneling_config=tunnelling, idle_timeout=messages.NEVER
+        stat_prefix=TUNNELS,
+        cluster=RELAY_CLUSTER,
+        tunneling_config=tunnelling,
+        idle_timeout=messages.NEVER,
+        max_connect_attempts=3,
     )
     chain = listener.FilterChain(filters=[listener.Filter(name="tcp", typed_config=Packed.pack(proxy))])
     own = listener.Listener(

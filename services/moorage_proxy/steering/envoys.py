@@ -13,6 +13,8 @@ from moorage.api.proxy.envoy.loads_pb2 import LoadStatsRequest
 from moorage.api.proxy.envoy.node_pb2 import Node
 from moorage.errors import ResourceExhausted
 from moorage_chassis.envoy.credentials import OWN_ENVOY
+from moorage_chassis.rpc import addresses
+from moorage_chassis.rpc.peers import PING_SECONDS
 from moorage_chassis.service import Chassis
 from moorage_proxy import topics
 from moorage_proxy.landscape import Front, Landscape, Site
@@ -22,6 +24,8 @@ from moorage_proxy.steering.snapshot import DOMAINS, HTTP_LISTENER, HTTPS_LISTEN
 MAX_PER_CREDENTIAL = 100
 # For so long, one that has lost the server is taken to go on serving with what it had.
 ABSENT_FOR = timedelta(seconds=60)
+# One that was with a replica which froze finds that out by a ping.
+OWN_ABSENT_FOR = timedelta(seconds=2 * PING_SECONDS)
 # A request that was still connecting when its replica was dropped shows only in a later report.
 QUIET_REPORTS = 2
 CATCH_UP_TIMEOUT = 15.0
@@ -74,6 +78,10 @@ class Envoys:
         self._left: dict[str, datetime] = {}
         self._known: dict[tuple[str, str], Envoy] = {}
 
+    def start_listening(self) -> None:
+        """As the new leader, which Envoys have yet to find."""
+        self._started, self._left = self._chassis.world.now(), {}
+
     def __iter__(self) -> Iterator[Envoy]:
         return iter(self._known.values())
 
@@ -122,9 +130,12 @@ class Envoys:
                         yield f"{who} {_explained(why, has_setting=is_own and name != PATHS)}"
 
     def absent_until(self, site: Site) -> datetime:
-        """Until when one of the site's joined Envoys may be serving unseen."""
+        """Until when one of the site's Envoys may be serving unseen."""
         absent = (site.front.envoy_ids if site.front else frozenset()) - {each.credential_id for each in self}
-        return max((self._left.get(each, self._started) + ABSENT_FOR for each in absent), default=self._started)
+        times = [self._left.get(each, self._started) + ABSENT_FOR for each in absent]
+        if not addresses.is_socket(self._chassis.wiring.listen):  # the own ones are many, and nobody knows how many
+            times.append(self._left.get(OWN_ENVOY, self._started) + OWN_ABSENT_FOR)
+        return max(times, default=self._started)
 
 
 def _explained(refusal: str, *, has_setting: bool) -> str:

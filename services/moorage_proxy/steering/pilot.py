@@ -98,8 +98,10 @@ class Pilot:
         return await asyncio.to_thread(render)
 
     def _listening(self) -> Listening:
-        if self._envoy.credential_id == OWN_ENVOY:
-            return self._policy.listening
         fields = self._envoy.node.metadata.fields
-        ports = (int(fields[key].number_value) % (1 << 16) for key in ("http_port", "https_port"))
-        return Listening(fields["host"].string_value, next(ports), next(ports))
+        ports = (int(fields[key].number_value) % (1 << 16) for key in ("http_port", "https_port", "paths_port"))
+        listening = Listening(fields["host"].string_value, next(ports), next(ports))
+        if self._envoy.credential_id != OWN_ENVOY:
+            return listening
+        chain, key = fields["chain"].string_value, fields["key"].string_value
+        return listening._replace(paths_port=next(ports), paths_certificate=(chain, key) if chain else None)

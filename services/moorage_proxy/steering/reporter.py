@@ -20,6 +20,7 @@ class Reporter:
         self._jobs = JobsInternalServiceStub(chassis.peer("jobs"))
 
     async def run(self) -> None:
+        self._envoys.start_listening()
         with self._chassis.db.wakeups.subscribe(topics.SETTLED) as alarm:
             await self._chassis.reconcile("report", self._report, alarm)
 
