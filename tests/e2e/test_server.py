@@ -11,7 +11,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from moorage.home import is_locked
 from moorage.wire.channels import CHANNEL_OPTIONS
 from tests.support.installation import Installation
-from tests.support.waiting import PATIENCE, free_port
+from tests.support.waiting import PATIENCE, free_ports
 
 
 def running(moorage):
@@ -92,7 +92,7 @@ def test_a_wrong_encryption_key_is_refused_at_the_start(plain):
 
 
 def test_serve_runs_one_service(plain):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{free_ports(3)}"
     with (
         subprocess.Popen(
             [plain.program, "serve", "accounts", "--listen", address, "--peer", f"accounts={address}"],

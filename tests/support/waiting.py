@@ -30,3 +30,12 @@ def free_port():
         except OSError:
             continue
         return port
+
+
+def free_ports(count):
+    """The first of so many in a row."""
+    row = []
+    while len(row) < count:
+        port = free_port()
+        row = [*(row if port - 1 in row else ()), port, port + 1]
+    return row[0]

@@ -53,7 +53,7 @@ class _Health:
         while True:
             if (response := await self._status(request.service)) != last:
                 yield (last := response)
-            if request.service == ACCEPTING and last.status == HealthCheckResponse.SERVING:
+            if request.service == ACCEPTING and response.status == HealthCheckResponse.SERVING:
                 await self._leaving.wait()
             else:
                 await asyncio.sleep(HEALTH_POLL)
