@@ -25,7 +25,7 @@ from moorage_instances.tables import SCHEMA
 
 
 def build(chassis: Chassis, policy: Policy) -> Service:
-    bundles, clouds, marks = Bundles(chassis.wiring.blobs / "bundles"), Clouds(chassis, policy.clouds), Marks(chassis)
+    bundles, clouds, marks = Bundles(chassis.wiring.scratch / "bundles"), Clouds(chassis, policy.clouds), Marks(chassis)
     quoter, sweep = Quoter(chassis, clouds), MachineSweep(chassis, clouds)
     scout = Scout(quoter, clouds, marks, policy.max_offers, chassis.world.now)
     return Service(

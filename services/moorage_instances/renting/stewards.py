@@ -85,7 +85,7 @@ class Stewards:
 
     async def _tell(self, place: Place, instances: list[Instance]) -> None:
         agent, gateway = self._agents[place], self._policy.gateway
-        folder = self._chassis.wiring.blobs / "pods" / hashlib.sha256(repr(place).encode()).hexdigest()[:16]
+        folder = self._chassis.wiring.scratch / "pods" / hashlib.sha256(repr(place).encode()).hexdigest()[:16]
         berths = Berths(backend=agent.backend, project=place[0], region=place[2], folder=str(folder))
         berths.installation, berths.gateway, berths.ca = (
             self._policy.clouds.installation,
