@@ -1,5 +1,9 @@
-"""Brings a service's schema up to date when it starts."""
+"""Brings a service's schema up to date."""
 
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +18,11 @@ from moorage_chassis.world import World
 
 if TYPE_CHECKING:
     from alembic.script import ScriptDirectory
+
+log = logging.getLogger(__name__)
+
+NEWER = "A newer version of Moorage has written this database. Upgrade Moorage to use it."
+LONGEST_WAIT = 5
 
 
 @dataclass(frozen=True)
@@ -36,25 +45,63 @@ class Schema:
 CHASSIS_SCHEMA = Schema(tables.Base.metadata, Path(__file__).parent / "migrations", "chassis_version")
 
 
-def migrate(dialect: Dialect, schema: Schema, world: World) -> None:
-    """All of it is one transaction, so a refusal or a crash leaves the database as it was."""
+def role_of(service: str) -> str:
+    """On PostgreSQL, the name of a service's schema, and of the role that may use only that."""
+    return f"moorage_{service}"
+
+
+def migrate(dialect: Dialect, schema: Schema, world: World, then: Callable[[Connection], None] | None = None) -> None:
+    """All of it is one transaction, `then` included, so a refusal or a crash leaves the database as it was."""
+    with _transaction(dialect) as connection:
+        dialect.begin_migration(connection)
+        for part in (CHASSIS_SCHEMA, schema):
+            if _versions(connection, part) != [part.head]:
+                upgrade(connection, part)
+        if connection.scalar(select(tables.ServiceState.generation)) is None:
+            connection.execute(insert(tables.ServiceState).values(generation=world.new_id()))
+        if then:
+            then(connection)
+
+
+async def migrate_or_wait(dialect: Dialect, schema: Schema, world: World, service: str) -> None:
+    """A service's own role may not change tables, and may not even exist yet. It waits for `moorage migrate`."""
+    backoff = world.backoff(LONGEST_WAIT)
+    while True:
+        try:
+            return migrate(dialect, schema, world)
+        except Unavailable as error:
+            if dialect.writer.url.username != role_of(service):
+                raise
+            log.warning("waiting for the database, and for this version's `moorage migrate --roles`. %s", error)
+        await asyncio.sleep(backoff.next_delay())
+
+
+def refuse_newer(dialect: Dialect, schema: Schema) -> None:
+    """It changes nothing."""
+    known = [(part, _revisions(part)) for part in (CHASSIS_SCHEMA, schema)]
+    with _transaction(dialect) as connection:
+        if any(not revisions.issuperset(_versions(connection, part)) for part, revisions in known):
+            raise FailedPrecondition(NEWER)
+
+
+@contextmanager
+def _transaction(dialect: Dialect) -> Iterator[Connection]:
     try:
         with dialect.writer.begin() as connection:
-            dialect.begin_migration(connection)
-            for part in (CHASSIS_SCHEMA, schema):
-                if not _is_current(connection, part):
-                    upgrade(connection, part)
-            if connection.scalar(select(tables.ServiceState.generation)) is None:
-                connection.execute(insert(tables.ServiceState).values(generation=world.new_id()))
+            yield connection
     except DBAPIError as error:
         place = dialect.writer.url.set(drivername=dialect.writer.name, query={})
         raise Unavailable(f"Cannot use the database {place}: {str(error.orig).strip()}") from error
 
 
-def _is_current(connection: Connection, schema: Schema) -> bool:
+def _versions(connection: Connection, schema: Schema) -> list[str]:
     """Asked without Alembic, which is slow to load and which a restart does not need."""
     versions = select(column("version_num", String)).select_from(table(schema.version_table))
-    return inspect(connection).has_table(schema.version_table) and connection.scalars(versions).all() == [schema.head]
+    return list(connection.scalars(versions)) if inspect(connection).has_table(schema.version_table) else []
+
+
+def _revisions(schema: Schema) -> set[str]:
+    return {script.revision for script in schema.scripts().walk_revisions()}
 
 
 def upgrade(connection: Connection, schema: Schema) -> None:
@@ -64,8 +111,8 @@ def upgrade(connection: Connection, schema: Schema) -> None:
     scripts = schema.scripts()
 
     def steps(current: tuple[str, ...], _: MigrationContext) -> list[MigrationStep]:
-        if not set(current) <= {script.revision for script in scripts.walk_revisions()}:
-            raise FailedPrecondition("A newer version of Moorage has written this database. Upgrade Moorage to use it.")
+        if not _revisions(schema).issuperset(current):
+            raise FailedPrecondition(NEWER)
         pending = reversed(list(scripts.iterate_revisions("head", current, implicit_base=True)))
         return [MigrationStep.upgrade_from_script(scripts.revision_map, script) for script in pending]
 
