@@ -1,0 +1,4 @@
+resources: [../../parts/replica]
+nameSuffix: -gateway
+labels:
+  - {pairs: {app.kubernetes.io/component: gateway}, includeSelectors: true}

@@ -1,0 +1,5 @@
+resources: [../../parts/replica]
+components: [../../parts/database]
+nameSuffix: -ledger
+labels:
+  - {pairs: {app.kubernetes.io/component: ledger}, includeSelectors: true}
