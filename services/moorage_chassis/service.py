@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from moorage.wire.channels import with_token
-from moorage_chassis.blobs import BlobStore
+from moorage_chassis.blobs import BlobStore, open_shelf
 from moorage_chassis.db.database import Database
 from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.db.migrate import Schema
@@ -78,7 +78,7 @@ class Chassis:
 
     @cached_property
     def blobs(self) -> BlobStore:
-        return BlobStore(self.wiring.blobs / self.wiring.name, self.world)
+        return BlobStore(open_shelf(self.wiring.blobs, self.wiring.s3_endpoint), self.wiring.name, self.world)
 
     @cached_property
     def office(self) -> Office:

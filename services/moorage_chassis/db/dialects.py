@@ -20,6 +20,14 @@ log = logging.getLogger(__name__)
 READERS = 4
 MAX_NOTIFY_PAYLOAD = 7000
 EVERY_TOPIC = "*"
+# A database that has vanished without a word, as in a failover, would otherwise hold a thread for many minutes.
+_LINK = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+    "target_session_attrs": "read-write",  # of a URL's several hosts
+}
 
 
 class Dialect(Protocol):
@@ -88,7 +96,8 @@ class Sqlite:
 
 class Postgres:
     def __init__(self, url: URL, schema: str, world: World) -> None:
-        self._url = url.set(drivername="postgresql+psycopg")
+        defaults = {key: str(value) for key, value in _LINK.items() if key not in url.query}
+        self._url = url.set(drivername="postgresql+psycopg").update_query_dict(defaults)
         self._schema = schema
         self._world = world
         self._sender = world.new_id()
@@ -103,7 +112,7 @@ class Postgres:
             pool_size=connections,
             isolation_level=isolation,
             hide_parameters=True,
-            connect_args={"options": options, "connect_timeout": 10, "client_encoding": "utf8"},
+            connect_args={"options": options, "client_encoding": "utf8"},
         )
 
     def begin_migration(self, connection: Connection) -> None:
