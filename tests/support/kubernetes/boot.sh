@@ -1,4 +1,5 @@
 # Boots a cluster of one node in this folder. It needs network, mount and process namespaces of its own.
+# With DNS set to an address, it also runs what an installed application needs: Services, their names, and workloads.
 set -e
 mount --make-rshared /
 for place in /run /var/log /var/lib /dev/shm; do mount -t tmpfs tmpfs $place; done
@@ -14,7 +15,7 @@ ip address add 10.88.0.1/32 dev lo
 mkdir cni
 cat >cni/pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods", "isGateway": true,
- "ipam": {"type": "host-local", "subnet": "10.89.0.0/24", "routes": [{"dst": "10.88.0.1/32"}]}}]}
+ "ipam": {"type": "host-local", "subnet": "10.89.0.0/24", "routes": [{"dst": "10.88.0.1/32"}, {"dst": "10.90.0.0/24"}]}}]}
 END
 cat >containerd.toml <<END
 version = 2
@@ -41,6 +42,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 makeIPTablesUtilChains: false
 resolvConf: ""
+clusterDNS: [$DNS]
+clusterDomain: "${DNS:+cluster.local}"
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 containerLogMaxSize: 4Mi
@@ -68,9 +71,30 @@ until [ -S containerd.sock ]; do sleep 0.1; done
 ctr --address containerd.sock --namespace k8s.io images import pause.tar
 until kubectl --kubeconfig admin.yml get --raw /readyz >/dev/null 2>&1; do sleep 0.5; done
 kube-scheduler --kubeconfig admin.yml --leader-elect=false --secure-port 0 >scheduler.log 2>&1 &
+controllers=garbagecollector,nodelifecycle,persistentvolume-binder,pvc-protection,pv-protection,resourcequota
+if [ -n "$DNS" ]; then
+    controllers=$controllers,deployment,replicaset,statefulset,job,ttl-after-finished,endpointslice,disruption
+    controllers=$controllers,horizontalpodautoscaling
+    ip route add 10.90.0.0/24 dev lo src 10.88.0.1
+    # The zeros keep it from changing settings of the whole machine.
+    kube-proxy --kubeconfig admin.yml --hostname-override node --cluster-cidr 10.89.0.0/24 --conntrack-max-per-core 0 \
+        --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 --oom-score-adj 0 >proxy.log 2>&1 &
+    # Answers last as long as kubeadm lets them.
+    cat >Corefile <<END
+. {
+    bind $DNS
+    errors
+    kubernetes cluster.local {
+        kubeconfig $PWD/admin.yml test
+        ttl 30
+    }
+    cache 30
+}
+END
+    coredns >dns.log 2>&1 &
+fi
 kube-controller-manager --kubeconfig admin.yml --leader-elect=false --secure-port 0 --pvclaimbinder-sync-period 1s \
-    --controllers garbagecollector,nodelifecycle,persistentvolume-binder,pvc-protection,pv-protection,resourcequota \
-    >controllers.log 2>&1 &
+    --controllers $controllers >controllers.log 2>&1 &
 kubelet --kubeconfig admin.yml --config kubelet.yml --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet-keys" \
     --hostname-override node --node-ip 10.88.0.1 >kubelet.log 2>&1 &
 wait

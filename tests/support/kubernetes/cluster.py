@@ -26,12 +26,13 @@ from tests.support.waiting import until
 
 API = ("127.0.0.1", 6443)
 IMAGE = "test.invalid/busybox:1"
-NODE = "/api/v1/nodes/node"
+NODE, NODE_ADDRESS = "/api/v1/nodes/node", "10.88.0.1"
 ROLE = Path(__file__).parents[3] / "docs/kubernetes-role.yml"
 
 
 class KubernetesCluster:
-    def __init__(self):
+    def __init__(self, *, with_services=False):
+        """`with_services` adds CoreDNS, kube-proxy and the controllers of workloads."""
         self.folder = folder = Path(tempfile.mkdtemp(prefix="moorage-k8s-"))
         self.network = Network()
         self._numbers = itertools.count()
@@ -39,11 +40,12 @@ class KubernetesCluster:
         self.tls = ssl.create_default_context(cafile=folder / "api.crt")
         self._relay = Relay(self.network, API)
         namespaces = ["--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        programs = [str(Path(program(name)).parent) for name in ("kubelet", *["coredns"] * with_services)]
         with (folder / "console").open("w") as console:
             self._unshare = subprocess.Popen(
                 [*self.network.enter, program("unshare"), *namespaces, "sh", Path(__file__).with_name("boot.sh")],
                 cwd=folder,
-                env={"PATH": f"{Path(program('kubelet')).parent}:{PATH}", "HOME": str(folder)},
+                env={"PATH": ":".join([*programs, PATH]), "HOME": str(folder), "DNS": NODE_ADDRESS * with_services},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -78,6 +80,15 @@ class KubernetesCluster:
             answer = json.load(reply)
         assert reply.status < 300 or (reply.status, method) == (404, "DELETE"), answer
         return answer
+
+    def kubectl(self, *arguments):
+        command = [*self.network.enter, program("kubectl"), "--kubeconfig", self.folder / "admin.yml", *arguments]
+        done = subprocess.run(command, env={"HOME": str(self.folder)}, capture_output=True, text=True, check=False)
+        assert not done.returncode, done.stderr
+        return done.stdout
+
+    def processes(self):
+        return psutil.Process(self._unshare.pid).children(recursive=True)
 
     def items(self, kind, namespace):
         return self.call("GET", f"/api/v1/namespaces/{namespace}/{kind}")["items"]
