@@ -31,18 +31,28 @@ def pytest_collection():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests that share a server go to one worker, in their order, so that it is started once.
 
     Workers get those groups first, and then the other tests in this order. The longest, which need a timeout of their
-    own, must lead, or one of them would run on alone at the end.
+    own, must lead, or one of them would run on alone at the end. Those marked `soak` run only if a path or a marker asks.
     """
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:
+        if item.path.parent.name == "soak" or _repeats_a_client(item):
+            item.add_marker(pytest.mark.soak)
         if {"moorage", "cluster", "aws", "kubernetes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
         elif item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))
+    if config.args_source != pytest.Config.ArgsSource.ARGS and not config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
+def _repeats_a_client(item):
+    """On the second kind of deployment, where it is mostly the client that is tested."""
+    return item.path.stem in ("test_cli", "test_dstack_files", "test_files", "test_offers") and "postgres" in item.name
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -49,8 +49,11 @@ def _run(layout: Layout, settings: Settings, work: Coroutine[Any, Any, None]) ->
     log_as_json(settings.log_level)
     try:
         asyncio.run(until_signalled())
-    except* MoorageError as group:
-        error: BaseException = group
+    except ExceptionGroup as group:  # before Python 3.11.4, `except*` would wrap the error again
+        error: BaseException | None
+        error, unexpected = group.split(MoorageError)
+        if unexpected or error is None:
+            raise
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise error from None

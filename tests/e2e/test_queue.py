@@ -67,6 +67,7 @@ def test_each_freed_block_goes_to_the_oldest_of_the_highest_priority(plain, tmp_
         assert [each for each in expected if plain.status(each) != "submitted"] == expected[: number + 1]
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(600)
 def test_a_thousand_members_and_the_run_after_them_each_run_once_across_a_kill(plain, tmp_path):
     plain.configure(local_blocks=16)

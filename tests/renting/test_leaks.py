@@ -61,6 +61,7 @@ class Killer:
         raise Fault(HANG_UP)
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_a_kill_before_and_after_each_cloud_call_leaks_nothing(own_aws):
     aws = own_aws().up()

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import shutil
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -71,7 +70,7 @@ class Lab(Installation):
         for machine in self.machines:
             machine.close()
         self.network.close()
-        shutil.rmtree(self.folder)
+        subprocess.run(["rm", "-rf", self.folder], check=True)  # Python takes minutes beside busy threads
 
     def key(self, kind="ed25519"):
         return str(self.folder / kind)
