@@ -7,6 +7,7 @@ import os
 import ssl
 import threading
 import time
+import urllib.error
 import urllib.request
 from contextlib import closing, contextmanager
 from functools import partial
@@ -19,14 +20,20 @@ from moorage.api.instances.v1 import fleets_pb2, fleets_pb2_grpc
 from moorage.api.jobs.v1 import runs_pb2, runs_pb2_grpc
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.wire.channels import with_token
-from moorage.wire.console import ROOT
+from moorage.wire.console import SIGN_IN
 from moorage_server.layout import SERVICES
 from tests.support.kubernetes import images
 from tests.support.kubernetes.manifests import COMPONENT, FOLDER, allows, render
 from tests.support.kubernetes.trial import Trial
 from tests.support.waiting import PATIENCE, until
 
-pytestmark = [pytest.mark.kubernetes, pytest.mark.postgres, pytest.mark.manifests, pytest.mark.timeout(2400)]
+pytestmark = [
+    pytest.mark.kubernetes,
+    pytest.mark.postgres,
+    pytest.mark.manifests,
+    pytest.mark.timeout(2400),
+    pytest.mark.xdist_group("manifests"),
+]
 
 PARTS = (*SERVICES, "envoy")
 LISTS = ("backends", "volumes", "gateways", "events")
@@ -78,7 +85,8 @@ def calling(trial):
                 call()
                 outcomes["answered"] += 1
             except (grpc.RpcError, OSError) as error:
-                outcomes[f"{time.strftime('%X')} {name}: {error}"] += 1
+                said = error.read() if isinstance(error, urllib.error.HTTPError) else ""
+                outcomes[f"{time.strftime('%X')} {name}: {error} {said}"] += 1
             done.wait(0.1)
 
     trust = grpc.ssl_channel_credentials(profile.ca.encode())
@@ -94,7 +102,7 @@ def calling(trial):
                 secrets_pb2.SetSecretRequest(project="main", name="written", value="again"),
             ),
         }
-        paths = [*(f"/v1/projects/main/{kind}" for kind in LISTS), "/v1/health", ROOT]
+        paths = [*(f"/v1/projects/main/{kind}" for kind in LISTS), "/v1/health", SIGN_IN]
         paths += [f"/v1/projects/main/runs/counter/{kind}" for kind in ("logs", "metrics")]
         by_http = {path: partial(fetch, trial, path) for path in paths}
         threads = [threading.Thread(target=keep_calling, args=[calls]) for calls in (by_grpc, by_http)]

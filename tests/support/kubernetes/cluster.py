@@ -61,6 +61,10 @@ class KubernetesCluster:
 
     def close(self):
         with suppress(Exception):  # or their cgroups would stay behind
+            for process in self.processes():
+                with suppress(psutil.NoSuchProcess):
+                    if process.name() == "kubelet":  # it would start them again
+                        process.kill()
             for task in self.ctr("tasks", "list", "--quiet").split():
                 self.ctr("tasks", "delete", "--force", task)
         for init in psutil.Process(self._unshare.pid).children() if self._unshare.poll() is None else ():
