@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from moorage.errors import InvalidArgument, Unavailable
-from moorage_chassis.blobs import BlobMissing, BlobStore
+from moorage_chassis.blobs import BlobMissing, BlobStore, open_shelf
 from moorage_chassis.blobs.s3 import PART_SIZE
 from moorage_chassis.world import World
+from tests.support.buckets import ACCESS_KEY, SECRET_KEY
 
 LARGE = random.Random(1).randbytes(PART_SIZE + 12_345)
 
@@ -112,3 +113,41 @@ class ShelfContract:
             draft.publish()
         draft.close()
         assert not list(shelf.keys())
+
+
+class BucketContract(ShelfContract):
+    """For the server of the fixture `s3`."""
+
+    @pytest.fixture
+    def bucket(self, s3):
+        return s3.new_bucket()
+
+    @pytest.fixture
+    def open_replica(self, s3, bucket):
+        return lambda: open_shelf(f"s3://{bucket}/some/prefix/", s3.url)
+
+    @pytest.fixture
+    def count_drafts(self, s3, bucket):
+        return lambda: len(s3.client.list_multipart_uploads(Bucket=bucket).get("Uploads", ()))
+
+    def test_installations_share_a_bucket_under_their_prefixes(self, s3, bucket):
+        first, second = (open_shelf(f"s3://{bucket}/{prefix}", s3.url) for prefix in ("lab", "lab2"))
+        put(first, "logs/a/x", b"1")
+        put(second, "logs/a/y", b"22")
+        assert list(first.keys()) == [("logs/a/x", 1)]
+        first.delete_under("logs/a")
+        assert list(open_shelf(f"s3://{bucket}", s3.url).keys()) == [("lab2/logs/a/y", 2)]
+
+    def test_a_missing_bucket_is_an_outage_and_not_a_lost_blob(self, s3):
+        with pytest.raises(Unavailable, match="s3://missing: the bucket does not exist"):
+            open_shelf("s3://missing", s3.url).read("logs/a")
+
+    def test_credentials_that_come_late_are_found(self, shelf, monkeypatch):
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+        with pytest.raises(Unavailable, match="has no AWS credentials"):
+            put(shelf, "logs/a", b".")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+        put(shelf, "logs/a", b".")
+        assert shelf.read("logs/a") == b"."

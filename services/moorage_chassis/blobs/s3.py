@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from typing import IO, TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ class S3Shelf(Shelf):
     def __init__(self, bucket: str, prefix: str, endpoint: str) -> None:
         self._bucket = Bucket(bucket, endpoint)
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self._first_seen: dict[str, datetime] = {}
 
     def entries(self, prefix: str = "") -> Iterator[Entry]:
         with self._bucket.client() as s3:
@@ -68,7 +69,11 @@ class S3Shelf(Shelf):
             listing = s3.get_paginator("list_multipart_uploads")
             for page in listing.paginate(Bucket=self._bucket.name, Prefix=f"{self._name(service)}/"):
                 for upload in page.get("Uploads", ()):
-                    if upload.get("Initiated", before) < before:
+                    # SeaweedFS does not say when one began.
+                    began = upload.get("Initiated") or self._first_seen.setdefault(
+                        upload["UploadId"], datetime.now(UTC)
+                    )
+                    if began < before:
                         _abort(self._bucket, upload["Key"], upload["UploadId"])
 
     def _name(self, key: str) -> str:
