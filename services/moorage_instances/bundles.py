@@ -49,7 +49,10 @@ class Bundle(NamedTuple):
 
 
 class Bundles:
-    """Each is built when a host first needs it, and kept in a folder until the next release."""
+    """Each is built when a host first needs it, and kept in a folder until the next release.
+
+    Two replicas' bundles may differ in their bytes, so a download that breaks must start again.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -72,7 +75,7 @@ class Bundles:
                 outdated.unlink(missing_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, prefix=release()) as draft, suppress(FileExistsError):
                 _build(draft.file, wheels, python)
-                os.link(draft.name, path)  # unless another replica was first
+                os.link(draft.name, path)  # unless another process was first
         return Bundle(path.open("rb"), path.stat().st_size)
 
 
@@ -107,7 +110,7 @@ def _build(file: IO[bytes], wheels: str, python: str) -> None:
             entry.size, entry.mode = path.stat().st_size, 0o755 if os.access(path, os.X_OK) else 0o644
             with path.open("rb") as content:
                 bundle.addfile(entry, content)
-        entry = tarfile.TarInfo("RELEASE")
+        entry = tarfile.TarInfo("RELEASE")  # last, so that a host can tell a whole download by it
         entry.size = len(release())
         bundle.addfile(entry, io.BytesIO(release().encode()))
     file.flush()

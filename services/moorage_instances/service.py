@@ -4,7 +4,7 @@ from moorage.api.instances.v1 import agent_pb2, fleets_pb2, internal_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_clouds.access import Clouds
-from moorage_instances import census
+from moorage_instances import census, retention
 from moorage_instances.api.agent import AgentApi
 from moorage_instances.api.fleets import FleetApi
 from moorage_instances.api.internal import InternalApi
@@ -44,6 +44,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Stewards(chassis, policy, clouds).run(),
             lambda term: Upkeep(chassis, term).run(),
             lambda term: sweep.on_timer("machine sweep"),
+            lambda term: retention.run(chassis, term),
         ],
         census=lambda: chassis.db.read(lambda session: census.count(session, chassis.world.now())),
     )

@@ -14,3 +14,5 @@ class Policy:
     start_timeout: timedelta
     sample_interval: timedelta
     keep_samples: timedelta
+    keep_runs: timedelta | None = None
+    keep_uploads: timedelta = timedelta(days=7)

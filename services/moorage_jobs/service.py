@@ -1,6 +1,8 @@
 """Puts the jobs service together."""
 
+from moorage.api.common.v1 import events_pb2
 from moorage.api.jobs.v1 import agent_pb2, internal_pb2, queue_pb2, runs_pb2, uploads_pb2
+from moorage_chassis.db.journal import JournalApi
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_jobs import census
@@ -17,6 +19,7 @@ from moorage_jobs.mounter import Mounter
 from moorage_jobs.planning import Planner
 from moorage_jobs.policy import Policy
 from moorage_jobs.project_secrets import ProjectSecrets
+from moorage_jobs.retention import TIMELINES, Retention
 from moorage_jobs.scheduler import Scheduler
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import SCHEMA
@@ -36,6 +39,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             Endpoint.of(uploads_pb2, UploadApi(chassis, policy)),
             Endpoint.of(agent_pb2, AgentApi(chassis, policy, secrets)),
             Endpoint.of(internal_pb2, InternalApi(chassis, deployer)),
+            Endpoint.of(events_pb2, JournalApi(chassis.db, chassis.wiring.name, TIMELINES)),
         ],
         schema=SCHEMA,
         background=[hosts.follow, around.follow],
@@ -44,6 +48,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             lambda term: Mounter(chassis, policy, around, term).run(),
             deployer.run,
             conductor.run,
+            lambda term: Retention(chassis, policy, term).run(),
         ],
         census=lambda: chassis.db.read(lambda session: census.count(session, chassis.world.now())),
     )

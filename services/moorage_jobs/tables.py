@@ -33,6 +33,7 @@ class Run(Resource, Base):
         Index(None, "project", "active", "sequence"),
         Index(None, "parent_id", "replica_num"),
         Index(None, "parent_id", "active"),
+        Index(None, "deleted", "purge_at"),
     )
 
     name: Mapped[str]
@@ -45,6 +46,7 @@ class Run(Resource, Base):
     reason: Mapped[RunReason.Enum.ValueType] = mapped_column(ProtoEnum(RunReason.Enum))
     active: Mapped[bool]
     deleted: Mapped[bool]  # the row stays, emptied, so that watchers learn of it
+    purge_at: Mapped[datetime | None]  # until then
     spec: Mapped[RunSpec] = mapped_column(Proto(RunSpec))
     sealed_secrets: Mapped[bytes | None]
     sealed_submission: Mapped[bytes | None]  # the spec before the admin policies. Without one, they changed nothing
@@ -281,7 +283,41 @@ class Upload(Base):
     project: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int]
-    created_at: Mapped[datetime]
+    key: Mapped[str]  # of its blob. None is used twice, so a late deletion cannot hit the same files sent again
+    wanted_at: Mapped[datetime]  # when a client or a run last wanted it
+
+
+class UploadUse(Base):
+    """Keeps an upload. A sweep has them for its members, and a service for its versions."""
+
+    __tablename__ = "upload_uses"
+    __table_args__ = (Index(None, "project", "digest"),)
+
+    run_id: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+
+
+class Litter(Base):
+    """A blob that may exist, and that no upload names."""
+
+    __tablename__ = "litter"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    due_at: Mapped[datetime]
+
+
+class Tally(Base):
+    """How many runs have been purged, so that counters never fall."""
+
+    __tablename__ = "tallies"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    user_name: Mapped[str] = mapped_column(primary_key=True)
+    type: Mapped[str] = mapped_column(primary_key=True)
+    status: Mapped[RunStatus.Enum.ValueType] = mapped_column(ProtoEnum(RunStatus.Enum), primary_key=True)
+    runs: Mapped[int]
+    retries: Mapped[int]
 
 
 _RUN_ENDS = {RunStatus.pending, RunStatus.terminating, RunStatus.terminated, RunStatus.failed, RunStatus.done}

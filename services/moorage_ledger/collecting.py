@@ -14,10 +14,14 @@ from moorage_ledger.webhooks import outbox
 JOURNALS = ("accounts", "offers", "instances", "volumes", "jobs", "proxy", "ledger")
 
 
+def watch_of(service: str) -> str:
+    return f"events of {service}"
+
+
 async def follow_journal(chassis: Chassis, service: str, term: Term) -> None:
     peer = EventsInternalServiceStub(chassis.peer(service))
     await consume(
-        chassis, term, f"events of {service}", lambda at: peer.WatchJournal(WatchJournalRequest(cursor=at)), take_in
+        chassis, term, watch_of(service), lambda at: peer.WatchJournal(WatchJournalRequest(cursor=at)), take_in
     )
 
 
@@ -30,5 +34,5 @@ async def follow_idleness(chassis: Chassis, term: Term) -> None:
 
 def take_in(tx: Transaction, entries: list[JournalEntry]) -> None:
     new = history.add(tx, entries)
-    spend.record(tx, [entry for entry in new if entry.HasField("charge")])
+    spend.record(tx, [entry for entry in entries if entry.HasField("charge")])
     outbox.add(tx, (entry.event for entry in new))

@@ -1,9 +1,11 @@
 """The merged events: adding them, and finding them."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, insert, or_, select
+from sqlalchemy import ColumnElement, delete, insert, or_, select
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from moorage.api.common.v1.events_pb2 import Event, JournalEntry
 from moorage.api.ledger.v1.events_pb2 import EventFilter
@@ -20,22 +22,34 @@ IDS_AT_ONCE = 2000
 
 
 def add(tx: Transaction, entries: Sequence[JournalEntry]) -> list[JournalEntry]:
-    """Returns those that are new. A service whose database was restored sends its journal from the start again."""
-    known: set[str] = set()
-    for start in range(0, len(entries), IDS_AT_ONCE):
-        ids = [entry.event.id for entry in entries[start : start + IDS_AT_ONCE]]
-        known.update(tx.session.scalars(select(History.id).where(History.id.in_(ids))))
-    if new := [entry for entry in entries if entry.event.id not in known]:
+    """Returns those that are new. One that only carries a charge is left out."""
+    if new := unknown(tx.session, History.id, [each for each in entries if each.event.message or each.event.status]):
         tx.session.execute(insert(History).values(revision=tx.revision), [_row(entry.event) for entry in new])
         tx.wake(TOPIC)
     return new
+
+
+def unknown(
+    session: Session, column: InstrumentedAttribute[str], entries: Sequence[JournalEntry]
+) -> list[JournalEntry]:
+    """A service whose database was restored sends its journal from the start again."""
+    known: set[str] = set()
+    for start in range(0, len(entries), IDS_AT_ONCE):
+        ids = [entry.event.id for entry in entries[start : start + IDS_AT_ONCE]]
+        known.update(session.scalars(select(column).where(column.in_(ids))))
+    return [entry for entry in entries if entry.event.id not in known]
+
+
+def drop_before(tx: Transaction, time: datetime) -> bool:
+    """Returns whether there may be more."""
+    expired = select(History.id).where(History.id < time_key(int(time.timestamp() * 1e6))).limit(IDS_AT_ONCE)
+    return tx.session.connection().execute(delete(History).where(History.id.in_(expired))).rowcount == IDS_AT_ONCE
 
 
 def _row(event: Event) -> dict[str, Any]:
     target, within = event.target, event.within if event.HasField("within") else event.target
     return {
         "id": event.id,
-        "is_shown": bool(event.message or event.status),
         "project": event.project,
         "kind": target.kind,
         "actor": event.actor,
@@ -49,10 +63,7 @@ def _row(event: Event) -> dict[str, Any]:
 
 def matching(project: str, wanted: EventFilter, *, admin: bool) -> list[ColumnElement[bool]]:
     _check(wanted)
-    conditions: list[ColumnElement[bool]] = [
-        History.is_shown.is_(True),
-        History.project.in_([project, ""] if admin else [project]),
-    ]
+    conditions: list[ColumnElement[bool]] = [History.project.in_([project, ""] if admin else [project])]
     subjects = [
         *(column.in_(wanted.targets) for column in (History.target_id, History.target_name) if wanted.targets),
         *(column.in_(wanted.within) for column in (History.within_id, History.within_name) if wanted.within),

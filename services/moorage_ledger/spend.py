@@ -14,8 +14,8 @@ from moorage.api.metrics.v1.internal_pb2 import Idleness
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_ledger import sharing, topics
-from moorage_ledger.history import IDS_AT_ONCE
-from moorage_ledger.tables import Holding, IdleTime, Tenure
+from moorage_ledger.history import IDS_AT_ONCE, unknown
+from moorage_ledger.tables import Charged, Holding, IdleTime, Tenure
 
 DEFAULT_LINES = 1000
 MAX_LINES = 200_000
@@ -23,6 +23,9 @@ DECIMALS = 8
 
 
 def record(tx: Transaction, entries: Sequence[JournalEntry]) -> None:
+    if not (entries := unknown(tx.session, Charged.event_id, entries)):
+        return
+    tx.session.execute(insert(Charged), [{"event_id": entry.event.id} for entry in entries])
     ended = {entry.event.target.id for entry in entries if entry.charge.ended}
     holdings = {row.attempt_id: row for row in tx.session.scalars(select(Holding).where(Holding.attempt_id.in_(ended)))}
     for event, charge in ((entry.event, entry.charge) for entry in entries):

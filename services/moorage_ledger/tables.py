@@ -22,7 +22,6 @@ class History(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     revision: Mapped[int] = mapped_column(index=True)
-    is_shown: Mapped[bool]  # or it is kept only so that its charge is not taken twice
     project: Mapped[str]
     kind: Mapped[str]
     actor: Mapped[str]
@@ -32,6 +31,14 @@ class History(Base):
     within_id: Mapped[str] = mapped_column(index=True)
     within_name: Mapped[str] = mapped_column(index=True)
     event: Mapped[Event] = mapped_column(Proto(Event))
+
+
+class Charged(Base):
+    """An event whose charge has been taken. It outlasts the event, which a restored journal may send again."""
+
+    __tablename__ = "charged"
+
+    event_id: Mapped[str] = mapped_column(primary_key=True)
 
 
 class Tenure(Base):

@@ -1,5 +1,6 @@
 """Removes the logs of deleted runs."""
 
+import asyncio
 from datetime import datetime
 from functools import partial
 
@@ -14,6 +15,7 @@ from moorage_logs import store
 
 WATCH = "deleted-runs"
 RUNS_AT_ONCE = 500
+FOLDERS_AT_ONCE = 8
 
 
 class Deleter:
@@ -37,6 +39,6 @@ class Deleter:
     async def _delete(self, run_ids: list[str], cursor: str) -> None:
         for start in range(0, len(run_ids), RUNS_AT_ONCE):
             await self._term.write(partial(store.delete_logs, run_ids=run_ids[start : start + RUNS_AT_ONCE]))
-        for run_id in run_ids:
-            await self._chassis.blobs.delete_under(run_id)
+        for start in range(0, len(run_ids), FOLDERS_AT_ONCE):
+            await asyncio.gather(*map(self._chassis.blobs.delete_under, run_ids[start : start + FOLDERS_AT_ONCE]))
         await self._term.write(lambda tx: tx.session.merge(Bookmark(watch=WATCH, cursor=cursor)))

@@ -35,10 +35,14 @@ class Reader:
             try:
                 size = await self._settled_size(alarm)
                 await self._skip_ahead()
-                yield LogChunk(offset=self._offset)
+                first = [LogChunk(offset=self._offset)]
+                if self._offset < size:  # before any reply, or a client would take each failing try for progress
+                    first += [chunk async for chunk in self._next_chunks(1)]
+                for chunk in first:
+                    yield chunk
                 while True:
                     while self._offset < size:
-                        async for chunk in self._next_chunks():
+                        async for chunk in self._next_chunks(SEGMENTS_AT_ONCE):
                             yield chunk
                     if self._record.finished:
                         yield self._end(size)
@@ -59,12 +63,16 @@ class Reader:
                 return record
         return self._record
 
+    async def _size(self) -> int:
+        """It also tells a reader of a log that expires under it."""
+        return await self._chassis.db.read(partial(store.size_of, attempt_id=self._attempt_id))
+
     async def _settled_size(self, alarm: Alarm) -> int:
         """For a finished attempt, waits as long as its last bytes keep arriving."""
         clock = asyncio.get_running_loop().time
         last_size, deadline = -1, 0.0
         while True:
-            size = await self._chassis.db.read(partial(store.size_of, attempt_id=self._attempt_id))
+            size = await self._size()
             if size > last_size:
                 last_size, deadline = size, clock() + STRAGGLER_PATIENCE
             if size >= self._record.attempt.log_size or clock() >= deadline:
@@ -85,7 +93,7 @@ class Reader:
                 self._offset = max(self._offset, await self._start_of_tail())
                 return
             except BlobMissing as missing:
-                self._forgive_once(str(missing))
+                await self._forgive_once(str(missing))
 
     async def _start_of_tail(self) -> int:
         db, blobs = self._chassis.db, self._chassis.blobs
@@ -96,16 +104,17 @@ class Reader:
         found = await db.read(partial(store.find_newline, last=last, count_from_end=count))
         return chunks.after_newline(await store.get_segment(blobs, found[0]), found[1]) if found else 0
 
-    async def _next_chunks(self) -> AsyncIterator[LogChunk]:
-        find = partial(store.segments_from, attempt_id=self._attempt_id, offset=self._offset, limit=SEGMENTS_AT_ONCE)
+    async def _next_chunks(self, limit: int) -> AsyncIterator[LogChunk]:
+        find = partial(store.segments_from, attempt_id=self._attempt_id, offset=self._offset, limit=limit)
         segments = await self._chassis.db.read(find)
         if not segments:
+            await self._size()
             raise NotFound("That log has been deleted.", reason="RUN_NOT_FOUND")
         for segment in segments:
             try:
                 chunk = chunks.from_offset(await store.get_segment(self._chassis.blobs, segment), self._offset)
             except BlobMissing:
-                self._forgive_once(segment.key)
+                await self._forgive_once(segment.key)
                 return
             self._offset = segment.stop
             if self._since_ns:
@@ -114,8 +123,9 @@ class Reader:
                 self._since_ns = 0
                 yield chunk
 
-    def _forgive_once(self, key: str) -> None:
+    async def _forgive_once(self, key: str) -> None:
         """A segment may have been merged since its row was read. If the row still names it, it is lost."""
         if key == self._missing_key:
+            await self._size()
             raise NotFound(f"The server's blob store has lost the log segment `{key}`.", reason="SEGMENT_LOST")
         self._missing_key = key

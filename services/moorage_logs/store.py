@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from moorage.api.logs.v1.logs_pb2 import LogChunk
+from moorage.errors import NotFound
 from moorage_chassis.blobs import BlobStore
 from moorage_chassis.db.database import Transaction
 from moorage_logs import chunks
@@ -19,13 +20,23 @@ def topic_of(attempt_id: str) -> str:
     return f"log:{attempt_id}"
 
 
+def folder_of(log: Log) -> str:
+    return f"{log.run_id}/{log.attempt_id}"
+
+
+def check_kept(log: Log | None) -> None:
+    if log and log.expired_at:
+        message = f"That job's output was removed on {log.expired_at:%Y-%m-%d}, after the server's `keep_logs`."
+        raise NotFound(message, reason="LOG_EXPIRED")
+
+
 async def put_segment(blobs: BlobStore, log: Log, chunk: LogChunk) -> Segment:
     """Stores the blob, and returns the row that is still to be added."""
     segment = Segment(
         attempt_id=log.attempt_id,
         start=chunk.offset,
         stop=chunks.end_of(chunk),
-        key=f"{log.run_id}/{log.attempt_id}/{chunk.offset}-{chunks.end_of(chunk)}",
+        key=f"{folder_of(log)}/{chunk.offset}-{chunks.end_of(chunk)}",
         newlines=chunk.data.count(b"\n"),
         last_time_ns=max(mark.time.ToNanoseconds() for mark in chunk.marks),
     )
@@ -37,9 +48,10 @@ async def get_segment(blobs: BlobStore, segment: Segment) -> LogChunk:
     return LogChunk.FromString(await blobs.get(segment.key))
 
 
-def append_segment(tx: Transaction, log: Log, segment: Segment) -> int:
+def append_segment(tx: Transaction, log: Log, segment: Segment, resume_point: bytes) -> int:
     """Returns the log's size. `log` is stored if it is new."""
     stored = tx.session.get(Log, log.attempt_id)
+    check_kept(stored)
     if stored is None and not segment.start:
         tx.session.add(stored := log)
         tx.session.flush()
@@ -47,6 +59,7 @@ def append_segment(tx: Transaction, log: Log, segment: Segment) -> int:
         return stored.size if stored else 0
     tx.session.add(segment)
     stored.size, stored.loose_segments = segment.stop, stored.loose_segments + 1
+    stored.resume_point = resume_point
     tx.wake(topic_of(log.attempt_id))
     if stored.loose_segments == PACK_AFTER:
         tx.wake(PACKING_TOPIC)
@@ -54,7 +67,9 @@ def append_segment(tx: Transaction, log: Log, segment: Segment) -> int:
 
 
 def size_of(session: Session, attempt_id: str) -> int:
-    return session.scalar(select(Log.size).where(Log.attempt_id == attempt_id)) or 0
+    """Raises NotFound if the log has expired."""
+    check_kept(log := session.get(Log, attempt_id))
+    return log.size if log else 0
 
 
 def segments_from(session: Session, attempt_id: str, offset: int, limit: int) -> Sequence[Segment]:

@@ -1,3 +1,4 @@
+from datetime import datetime
 from pathlib import Path
 
 from sqlalchemy import ForeignKey
@@ -23,6 +24,10 @@ class Log(Base):
     size: Mapped[int]
     packed_size: Mapped[int]  # the segments up to here will not be merged again
     loose_segments: Mapped[int] = mapped_column(index=True)
+    resume_point: Mapped[bytes] = mapped_column(default=b"")
+    # Its job had not ended before then. None once its blobs are gone.
+    aging_since: Mapped[datetime | None] = mapped_column(index=True)
+    expired_at: Mapped[datetime | None]
 
 
 class Segment(Base):

@@ -16,6 +16,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from moorage.errors import MoorageError, Unavailable
+from moorage_chassis.blobs.shelf import OUTAGE
 from moorage_chassis.blobs.store import THREADS
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ class Bucket:
         except Exception as error:  # botocore also lets through errors of its parsers and its credential sources
             if isinstance(error, exceptions.NoCredentialsError):
                 self._client = None  # it looked for them only when it was made
-            raise Unavailable(f"The server cannot use its blob store, s3://{self.name}: {_cause(error)}.") from None
+            message = f"The server cannot use its blob store, s3://{self.name}: {_cause(error)}."
+            raise Unavailable(message, reason=OUTAGE) from None
 
     def _connect(self) -> S3Client:
         # Few servers but AWS have a DNS name for each bucket.

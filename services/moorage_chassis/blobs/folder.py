@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from moorage.errors import Unavailable
-from moorage_chassis.blobs.shelf import DRAFTS, BlobMissing, Draft, Entry, Shelf, checked, is_key
+from moorage_chassis.blobs.shelf import DRAFTS, OUTAGE, BlobMissing, Draft, Entry, Shelf, checked, is_key
 
 
 class FolderShelf(Shelf):
@@ -107,7 +107,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"The server cannot use its blob store: {error.strerror or error}.") from error
+        raise Unavailable(f"The server cannot use its blob store: {error.strerror or error}.", reason=OUTAGE) from error
 
 
 def _unless_gone(_function: object, _path: str, raised: tuple[Any, BaseException, Any]) -> None:

@@ -10,6 +10,7 @@ from moorage.errors import InvalidArgument
 
 PIECE_SIZE = 1 << 20
 DRAFTS = "drafts"
+OUTAGE = "BLOBS_UNAVAILABLE"
 
 
 class BlobMissing(Exception):

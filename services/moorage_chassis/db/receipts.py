@@ -1,8 +1,10 @@
 """Request ids: a write that is repeated takes effect once."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
+from sqlalchemy import delete, select, tuple_
 from sqlalchemy.orm import Session
 
 from moorage.errors import InvalidArgument, Violation
@@ -11,6 +13,8 @@ from moorage_chassis.db.tables import Receipt
 from moorage_chassis.vault import Vault
 
 MAX_REQUEST_ID = 128
+LIFETIME = timedelta(days=30)
+DROPS_AT_ONCE = 1000
 
 
 def was_seen(session: Session, caller_id: str, request: Any) -> bool:
@@ -44,3 +48,10 @@ def once(tx: Transaction, vault: Vault, caller_id: str, request: Any, act: Calla
         )
     )
     return resource_id
+
+
+def drop_expired(tx: Transaction) -> bool:
+    """Returns whether there may be more."""
+    key = Receipt.caller_id, Receipt.request_id
+    expired = select(*key).where(Receipt.time < tx.now - LIFETIME).limit(DROPS_AT_ONCE)
+    return tx.session.connection().execute(delete(Receipt).where(tuple_(*key).in_(expired))).rowcount == DROPS_AT_ONCE

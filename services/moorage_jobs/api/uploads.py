@@ -2,30 +2,26 @@ import hashlib
 from collections.abc import AsyncIterator
 
 from moorage.api.jobs.v1 import uploads_pb2 as pb
-from moorage.errors import InvalidArgument, NotFound, Violation
+from moorage.errors import InvalidArgument, Violation
 from moorage.units import format_bytes
 from moorage.wire.spec_rules import DIGEST
-from moorage_chassis.db.database import Transaction
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
+from moorage_jobs import uploads
 from moorage_jobs.policy import Policy
-from moorage_jobs.tables import Upload
-
-
-def blob_key(digest: str) -> str:
-    return f"uploads/{digest}"
 
 
 class UploadApi:
     def __init__(self, chassis: Chassis, policy: Policy) -> None:
         self._db = chassis.db
         self._blobs = chassis.blobs
+        self._now = chassis.world.now
         self._policy = policy
 
     async def get_upload(self, request: pb.GetUploadRequest, caller: Caller) -> pb.Upload:
-        upload = await self._db.read(lambda session: session.get(Upload, (request.project, request.digest)))
-        if upload is None:
-            raise NotFound("The project has no upload with that digest.", reason="UPLOAD_NOT_FOUND")
+        upload = await self._db.read(lambda session: uploads.find(session, request.project, request.digest))
+        if upload.wanted_at < self._now():  # the caller will not send it now, so it must last until its run is applied
+            await self._db.write(lambda tx: uploads.promise(tx, request.project, request.digest))
         return pb.Upload(digest=upload.digest, size=upload.size)
 
     async def create_upload(self, pieces: AsyncIterator[pb.CreateUploadRequest], caller: Caller) -> pb.Upload:
@@ -36,12 +32,9 @@ class UploadApi:
         if upload.size > limit:
             message = f"is {format_bytes(upload.size)}, and the server's `max_upload_size` is {format_bytes(limit)}"
             raise InvalidArgument.of(Violation("upload.size", message))
-        await self._blobs.put_stream(blob_key(upload.digest), _verified(first, pieces))
-
-        def record(tx: Transaction) -> None:
-            tx.session.merge(Upload(project=first.project, digest=upload.digest, size=upload.size, created_at=tx.now))
-
-        await self._db.write(record)
+        key = await self._db.write(lambda tx: uploads.begin(tx, upload.digest))
+        await self._blobs.put_stream(key, _verified(first, pieces))
+        await self._db.write(lambda tx: uploads.record(tx, first.project, upload, key))
         return upload
 
 

@@ -14,6 +14,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_allowances")),
     )
     op.create_table(
+        "litter",
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_litter")),
+    )
+    op.create_table(
         "runs",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("current_name", sa.String(), nullable=True),
@@ -25,6 +31,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.String(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
         sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.Column("purge_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("spec", sa.LargeBinary(), nullable=False),
         sa.Column("sealed_secrets", sa.LargeBinary(), nullable=True),
         sa.Column("sealed_submission", sa.LargeBinary(), nullable=True),
@@ -54,17 +61,37 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
         sa.UniqueConstraint("project", "current_name", name=op.f("uq_runs_project_current_name")),
     )
+    op.create_index(op.f("ix_runs_deleted_purge_at"), "runs", ["deleted", "purge_at"], unique=False)
     op.create_index(op.f("ix_runs_parent_id_active"), "runs", ["parent_id", "active"], unique=False)
     op.create_index(op.f("ix_runs_parent_id_replica_num"), "runs", ["parent_id", "replica_num"], unique=False)
     op.create_index(op.f("ix_runs_project_active_sequence"), "runs", ["project", "active", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_project_sequence"), "runs", ["project", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_revision"), "runs", ["revision"], unique=False)
     op.create_table(
+        "tallies",
+        sa.Column("project", sa.String(), nullable=False),
+        sa.Column("user_name", sa.String(), nullable=False),
+        sa.Column("type", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("runs", sa.BigInteger(), nullable=False),
+        sa.Column("retries", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "user_name", "type", "status", name=op.f("pk_tallies")),
+    )
+    op.create_table(
+        "upload_uses",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("project", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "digest", name=op.f("pk_upload_uses")),
+    )
+    op.create_index(op.f("ix_upload_uses_project_digest"), "upload_uses", ["project", "digest"], unique=False)
+    op.create_table(
         "uploads",
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
-        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("wanted_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("project", "digest", name=op.f("pk_uploads")),
     )
     op.create_table(

@@ -7,6 +7,11 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "charged",
+        sa.Column("event_id", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("event_id", name=op.f("pk_charged")),
+    )
+    op.create_table(
         "handovers",
         sa.Column("service", sa.String(), nullable=False),
         sa.Column("wanted", sa.BigInteger(), nullable=False),
@@ -17,7 +22,6 @@ def upgrade() -> None:
         "history",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
-        sa.Column("is_shown", sa.Boolean(), nullable=False),
         sa.Column("project", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("actor", sa.String(), nullable=False),

@@ -15,8 +15,12 @@ def upgrade() -> None:
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("packed_size", sa.BigInteger(), nullable=False),
         sa.Column("loose_segments", sa.BigInteger(), nullable=False),
+        sa.Column("resume_point", sa.LargeBinary(), nullable=False),
+        sa.Column("aging_since", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("expired_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("attempt_id", name=op.f("pk_logs")),
     )
+    op.create_index(op.f("ix_logs_aging_since"), "logs", ["aging_since"], unique=False)
     op.create_index(op.f("ix_logs_loose_segments"), "logs", ["loose_segments"], unique=False)
     op.create_index(op.f("ix_logs_run_id"), "logs", ["run_id"], unique=False)
     op.create_table(
