@@ -13,6 +13,8 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
+import grpc
+
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
 from moorage.units import capitalized, format_duration
 from moorage.wire import pods
@@ -29,6 +31,7 @@ from moorage_agent.pods.lookout import PodLookout
 from moorage_agent.pods.opening import Terms, open_gate
 from moorage_agent.pods.output import Output
 from moorage_agent.pods.time_limit import TimeLimit
+from moorage_agent.pods.trail import Trail, stored_log
 from moorage_agent.pods.watch import PodWatch
 from moorage_agent.reach.presence import Presence
 from moorage_agent.reporter import Reporter, report_of
@@ -50,6 +53,7 @@ class Surroundings:
     watch: PodWatch
     folder: Path
     reporter: Reporter
+    bulk: grpc.aio.Channel
     shipper: Shipper
     downloads: Downloads
     gauge: PodGauge
@@ -93,15 +97,16 @@ class PodAttempt:
 
     async def run(self, launch: Launch | None) -> None:
         pod = await anext(self._around.watch.versions(self._around.pod_name))
+        is_adopted = bool(pod and endings.started_at(pod))
         try:
-            if pod and not endings.started_at(pod):
+            if pod and not is_adopted:
                 pod = await self._start_unless_stopped(pod, launch)
         except StartFailure as failure:
             await self._abandon(Verdict(failure.reason, str(failure)))
         else:
             terms = Terms.of_pod(pod) if pod else None
             if pod and terms and terms.attempt_id == self._id and endings.started_at(pod):
-                await self._see_through(pod, terms)
+                await asyncio.gather(self._follow(pod, terms), self._deliver(pod, terms, is_adopted=is_adopted))
             else:
                 await self._abandon(
                     endings.verdict_on(pod, 0, self._stopped_by, timed_out=False) if pod else endings.DELETED
@@ -168,16 +173,21 @@ class PodAttempt:
         self._status = Status(finish_ns=time.time_ns(), reason=verdict.reason, message=verdict.message)
         await self._report().wait()
 
-    async def _see_through(self, pod: Pod, terms: Terms) -> None:
+    async def _deliver(self, pod: Pod, terms: Terms, *, is_adopted: bool) -> None:
+        """Copies and ships the job's output, and reports its end with the length of that."""
         self._folder.path.mkdir(mode=0o700, exist_ok=True)
+        stored = await stored_log(self._around.bulk, self._id, self._folder) if is_adopted else None
+        trail = Trail(self._folder, stored)
         has_opening = "command" in pod["spec"]["containers"][0]
         output = Output(
-            self._around.cluster, pod["metadata"]["name"], self._folder, terms.log_quota, has_opening=has_opening
+            self._around.cluster, pod["metadata"]["name"], self._folder, trail, terms.log_quota, has_opening=has_opening
         )
         pipes = Pipes(self._folder)
-        shipping = asyncio.create_task(self._around.shipper.ship(self._id, self._folder))
+        shipping = asyncio.create_task(
+            self._around.shipper.ship(self._id, self._folder, trail.start, trail.resume_point)
+        )
         try:
-            await asyncio.gather(output.copy(self.ended, pipes.output_bell), self._follow(pod, terms))
+            await output.copy(self.ended, pipes.output_bell)
         finally:
             pipes.close()
             output.spool.close()

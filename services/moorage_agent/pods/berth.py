@@ -50,6 +50,7 @@ class BerthAgent:
             watch,
             folder,
             Reporter(self._control),
+            bulk,
             Shipper(bulk),
             Downloads(bulk, folder),
             PodGauge(self._outbox),

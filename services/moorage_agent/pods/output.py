@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from contextlib import suppress
 
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import JOB
 from moorage_agent.pods.cluster import Cluster, ClusterError
-from moorage_agent.pods.transcript import CUT, Place, Reading
+from moorage_agent.pods.trail import Trail
+from moorage_agent.pods.transcript import CUT, Reading
 from moorage_agent.supervision.folder import AttemptFolder, ring
 from moorage_agent.supervision.spool import SpoolWriter, spooled_size
 
 LONGEST_PAUSE = 5
 # The node of a job that has ended may be gone too.
 LAST_TRIES = 12
-PLACE_SIZE = 128
 
 
 class Output:
     def __init__(
-        self, cluster: Cluster, pod_name: str, folder: AttemptFolder, quota: int, *, has_opening: bool
+        self, cluster: Cluster, pod_name: str, folder: AttemptFolder, trail: Trail, quota: int, *, has_opening: bool
     ) -> None:
         self._cluster = cluster
         self._path = f"pods/{pod_name}/log"
         self._folder = folder
         self._has_opening = has_opening
-        self._place_file = folder.path / "place"
-        self._place = Place()
-        with suppress(OSError, ValueError):
-            self._place = Place(*json.loads(self._place_file.read_bytes()))
+        self._trail = trail
         self._is_whole = self._has_failed = False
         self.spool = SpoolWriter(folder, quota)
 
@@ -55,14 +51,15 @@ class Output:
             self.spool.write(CUT)
 
     async def _read(self, bell: int, *, is_last: bool) -> None:
-        reading = Reading(self._place, spooled_size(self._folder) + self.spool.dropped, has_opening=self._has_opening)
+        place = self._trail.place
+        reading = Reading(place, spooled_size(self._folder) + self.spool.dropped, has_opening=self._has_opening)
         query = {"container": JOB, "timestamps": "true", "follow": str(not is_last and not self._has_failed).lower()}
-        query |= {"sinceTime": self._place.second} if self._place.stamp else {}
+        query |= {"sinceTime": place.second} if place.stamp else {}
         async with self._cluster.stream(self._path, list(query.items())) as stream:
             async for data in stream.iter_any():
                 self.spool.write(news := reading.feed(data))
                 self._is_whole &= not news  # a reading that fails at once leaves the last one's word standing
-                self._keep(reading.place)
+                self._trail.keep(reading.place)
                 ring(bell)
         self._has_failed = reading.has_failed  # a node that has run out of watches can still be polled
         if reading.has_failed:
@@ -70,10 +67,3 @@ class Output:
         self._is_whole = True
         if is_last:
             self.spool.write(reading.finish())
-
-    def _keep(self, place: Place) -> None:
-        """After the bytes, and in place: an earlier one still leads to them, and a torn one would not."""
-        if place != self._place:
-            with suppress(OSError), self._place_file.open("r+" if self._place.stamp else "w") as file:
-                file.write(json.dumps(place).ljust(PLACE_SIZE))
-            self._place = place
