@@ -23,7 +23,8 @@ IDS_AT_ONCE = 2000
 
 def add(tx: Transaction, entries: Sequence[JournalEntry]) -> list[JournalEntry]:
     """Returns those that are new. One that only carries a charge is left out."""
-    if new := unknown(tx.session, History.id, [each for each in entries if each.event.message or each.event.status]):
+    told = [each for each in entries if each.event.message or each.event.status or each.event.occasion]
+    if new := unknown(tx.session, History.id, told):
         tx.session.execute(insert(History).values(revision=tx.revision), [_row(entry.event) for entry in new])
         tx.wake(TOPIC)
     return new
