@@ -21,7 +21,7 @@ from moorage_ledger import collecting, history, retention, spend
 from moorage_ledger.tables import SCHEMA, History
 from tests.services.test_ledger import entry
 from tests.services.test_run_life import VAULT
-from tests.support.keeping import DAY, KeptJobs, chassis_of, count, work_off
+from tests.support.keeping import DAY, KeptJobs, chassis_of, count, postgres_in_soak, work_off
 
 KEEP = 3 * DAY
 
@@ -104,6 +104,7 @@ async def test_old_events_go_once_the_ledger_has_them_and_costs_and_timelines_st
     assert await ledger.cost_of_runs() == [10]
 
 
+@postgres_in_soak
 async def test_a_request_id_holds_for_thirty_days(open_database, jobs, monkeypatch):
     monkeypatch.setattr(receipts, "DROPS_AT_ONCE", 2)
     ledger, acts = Ledger(open_database("ledger", SCHEMA), jobs), []
@@ -120,6 +121,7 @@ async def test_a_request_id_holds_for_thirty_days(open_database, jobs, monkeypat
     assert (acts, await count(jobs.db, Receipt)) == (list("abcd"), 1)
 
 
+@postgres_in_soak
 async def test_a_tombstone_lasts_for_thirty_days(open_database, clock):
     db, table = open_database("instances", instances_tables.SCHEMA), instances_tables.Tombstone
     await db.write(

@@ -16,9 +16,7 @@ from moorage_logs.api import AgentApi, LogApi
 from moorage_logs.packing import Packer
 from moorage_logs.retention import Retention
 from moorage_logs.tables import SCHEMA, Segment
-from tests.support.keeping import DAY, KeptJobs, chassis_of, count, work_off
-
-on_sqlite = pytest.mark.parametrize("open_database", ["sqlite"], indirect=True)
+from tests.support.keeping import DAY, KeptJobs, chassis_of, count, postgres_in_soak, work_off
 
 
 class Logs:
@@ -64,6 +62,7 @@ def logs(open_database, clock, tmp_path, monkeypatch):
     return Logs(open_database, KeptJobs(open_database, clock, tmp_path))
 
 
+@postgres_in_soak
 async def test_a_log_goes_three_days_after_its_jobs_end_and_a_reader_is_told(logs):
     for name in ("short", "long"):
         await logs.start(name)
@@ -83,7 +82,7 @@ async def test_a_log_goes_three_days_after_its_jobs_end_and_a_reader_is_told(log
     assert (await logs.read("long"), len(logs.keys), await count(logs.db, Segment)) == (b"01", 2, 2)
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_reader_meets_an_outage_before_any_reply_so_that_it_backs_off_and_tells_its_user(logs, tmp_path):
     await logs.start("train")
     await logs.print_digits("train", 1)
@@ -93,7 +92,7 @@ async def test_a_reader_meets_an_outage_before_any_reply_so_that_it_backs_off_an
         await anext(logs.stream("train"))
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_an_expiry_that_an_outage_cut_short_is_finished(logs, monkeypatch):
     async def refuse(folder):
         raise Unavailable("S3 is away")
@@ -109,7 +108,7 @@ async def test_an_expiry_that_an_outage_cut_short_is_finished(logs, monkeypatch)
     assert (logs.keys, await count(logs.db, Segment)) == ([], 0)
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_log_that_expires_while_it_is_packed_leaves_nothing(logs, monkeypatch):
     async def expire_first(blobs, log, chunk, put=store.put_segment):
         await logs.pass_days(4)
@@ -123,7 +122,7 @@ async def test_a_log_that_expires_while_it_is_packed_leaves_nothing(logs, monkey
     assert (logs.keys, await count(logs.db, Segment)) == ([], 0)
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_lost_segment_does_not_stop_the_packing_of_other_logs(logs):
     for name in ("damaged", "whole"):
         await logs.start(name)
@@ -135,6 +134,7 @@ async def test_a_lost_segment_does_not_stop_the_packing_of_other_logs(logs):
     assert (await logs.read("whole"), await logs.read("damaged", offset=1)) == (b"0123", b"123")
 
 
+@postgres_in_soak
 async def test_replicas_that_get_the_same_output_store_it_once_with_its_resume_point(open_database, logs):
     other, text = Logs(open_database, logs.jobs), b"abcdefghijkl"
 

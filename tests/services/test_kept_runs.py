@@ -18,9 +18,7 @@ from moorage_jobs.deploying.keeper import Keeper, Means
 from moorage_jobs.tables import Run, Service
 from moorage_jobs.volume_choice import Shelf
 from tests.services.test_run_life import FAILED, VAULT
-from tests.support.keeping import DAY, KeptJobs, count
-
-on_sqlite = pytest.mark.parametrize("open_database", ["sqlite"], indirect=True)
+from tests.support.keeping import DAY, KeptJobs, count, postgres_in_soak
 
 
 @pytest.fixture
@@ -102,7 +100,7 @@ async def test_old_runs_go_unless_a_live_one_needs_them_and_in_the_end_leave_onl
     assert before["dstack_run_count_total"] == 7
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_first_try_that_a_live_run_depends_on_keeps_its_rerun(jobs):
     await jobs.submit("grid", sweep={"array": 1})
     await jobs.finish("grid.0", FAILED)
@@ -114,7 +112,7 @@ async def test_a_first_try_that_a_live_run_depends_on_keeps_its_rerun(jobs):
     assert await kept(jobs) == ["grid", "grid", "grid.0", "grid.0", "report", "slow"]
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_hosts_wrong_clock_does_not_age_a_run_and_a_lost_host_can_still_be_told(jobs):
     await jobs.submit("backdated")
     await jobs.place("backdated")
@@ -129,6 +127,7 @@ async def test_a_hosts_wrong_clock_does_not_age_a_run_and_a_lost_host_can_still_
     assert ([attempt.run.name for attempt in withdrawn], await kept(jobs)) == (["cut-off"], [])
 
 
+@postgres_in_soak
 async def test_an_upload_stays_while_a_kept_run_has_it_and_for_a_week_more(jobs):
     used, _ = await jobs.upload(b"used"), await jobs.upload(b"never used")
     await jobs.upload(b"used", project="other")
@@ -146,7 +145,7 @@ async def test_an_upload_stays_while_a_kept_run_has_it_and_for_a_week_more(jobs)
         await jobs.ask_for(used)
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_service_keeps_the_files_of_the_versions_that_it_can_return_to(jobs, monkeypatch):
     monkeypatch.setattr(versions, "KEPT_VERSIONS", 1)
     monkeypatch.setattr(Keeper, "reconcile", lambda keeper: None)
@@ -156,7 +155,7 @@ async def test_a_service_keeps_the_files_of_the_versions_that_it_can_return_to(j
     assert jobs.stored == [b"2", b"3"]
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_an_upload_that_a_client_was_just_told_of_lasts_until_its_apply(jobs):
     digest = await jobs.upload(b"code")
     jobs.clock.now += 8 * DAY
@@ -166,7 +165,7 @@ async def test_an_upload_that_a_client_was_just_told_of_lasts_until_its_apply(jo
     assert jobs.stored == [b"code"]
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_a_deletion_that_comes_late_spares_the_same_files_sent_again(jobs):
     digest = await jobs.upload(b"code")
     await jobs.db.write(partial(uploads.expire, before=jobs.clock.now + DAY))  # and then its leader is paused
@@ -176,7 +175,7 @@ async def test_a_deletion_that_comes_late_spares_the_same_files_sent_again(jobs)
     assert (await jobs.chassis.blobs.get(key), jobs.stored) == (b"code", [b"code"])
 
 
-@on_sqlite
+@postgres_in_soak
 async def test_blobs_that_were_never_recorded_or_were_replaced_are_removed(jobs):
     with pytest.raises(Unavailable, match="more than a day"):
         await jobs.upload(b"slow", meanwhile=partial(jobs.pass_days, 1.01))

@@ -6,6 +6,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import grpc
+import pytest
 from sqlalchemy import func, select
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport
@@ -24,6 +25,8 @@ from moorage_jobs.tables import SCHEMA
 from tests.services.test_run_life import Jobs
 
 DAY = timedelta(days=1)
+_SLOWER = pytest.param("postgres", marks=[pytest.mark.postgres, pytest.mark.soak])
+postgres_in_soak = pytest.mark.parametrize("open_database", ["sqlite", _SLOWER], indirect=True)
 
 
 class Direct:
