@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import aclosing
 
 import grpc
@@ -38,16 +39,25 @@ class Shipper:
         for folder, stored in list(self._stored.items()):
             free_spool(folder, stored)
 
-    async def ship(self, attempt_id: str, folder: AttemptFolder) -> None:
-        """Returns when the job has ended and the server has all of its output, or wants none of it."""
-        stored = first_kept(folder)  # the first answer corrects this for an adopted attempt
+    async def ship(
+        self,
+        attempt_id: str,
+        folder: AttemptFolder,
+        start: int = 0,
+        resume_point: Callable[[int], bytes] = lambda size: b"",
+    ) -> None:
+        """Returns when the job has ended and the server has all of its output, or wants none of it.
+
+        The spool has nothing before `start`.
+        """
+        stored = max(start, first_kept(folder))  # the first answer corrects this for an adopted attempt
         try:
             async with aclosing(rings(folder.output_bell)) as bell:
                 async for _ in bell:
                     while stored < (size := spooled_size(folder)):
                         small = size - stored < CHUNK_SIZE
-                        earlier, stored = stored, await self._append(attempt_id, folder, stored)
-                        if stored < earlier and stored < first_kept(folder):
+                        earlier, stored = stored, await self._append(attempt_id, folder, stored, resume_point)
+                        if stored < earlier and stored < max(start, first_kept(folder)):
                             raise NotFound("it has lost output that this host no longer has")
                         self._stored[folder] = stored
                         await asyncio.sleep(PAUSE_AFTER_SMALL_CHUNK if small else 0)
@@ -56,13 +66,18 @@ class Shipper:
         finally:
             self._stored.pop(folder, None)
 
-    async def _append(self, attempt_id: str, folder: AttemptFolder, offset: int) -> int:
+    async def _append(
+        self, attempt_id: str, folder: AttemptFolder, offset: int, resume_point: Callable[[int], bytes]
+    ) -> int:
         backoff = Backoff()
         while True:
             try:
                 async with self._turns:
                     chunk = await asyncio.to_thread(_read_chunk, folder, offset)
-                    reply = await self._logs.AppendLog(AppendLogRequest(attempt_id=attempt_id, chunk=chunk))
+                    point = resume_point(offset + len(chunk.data))
+                    reply = await self._logs.AppendLog(
+                        AppendLogRequest(attempt_id=attempt_id, chunk=chunk, resume_point=point)
+                    )
                 return int(reply.size)
             except grpc.RpcError as failure:
                 error = from_rpc_error(failure)

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1.internal_pb2 import PlacedJob
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.wire.times import timestamp
-from moorage_jobs.tables import ATTEMPTS, Attempt, Run
+from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Tally
 
 _PLACED = (
     select(
@@ -59,11 +59,12 @@ def placed_jobs(session: Session, after: int | None) -> list[PlacedJob]:
 def count(session: Session, now: datetime) -> list[Metric]:
     keys = Run.project, Run.user_name, Run.type, Run.status
     query = select(*keys, func.count(), func.sum(Run.retries)).where(Run.parent_id.is_(None)).group_by(*keys)
+    purged = select(Tally.project, Tally.user_name, Tally.type, Tally.status, Tally.runs, Tally.retries)
     runs, retries = {name: Counter[tuple[str, str]]() for name in _RUN_COUNTS}, Counter[tuple[str, str]]()
-    for project, user, kind, status, amount, retried in session.execute(query):
+    for project, user, kind, status, amount, retried in session.execute(query.union_all(purged)):
         retries[project, kind] += int(retried)
         for name, wanted in _RUN_COUNTS.items():
-            runs[name][project, user] += amount * (wanted in (None, status))
+            runs[name][project, user] += int(amount) * (wanted in (None, status))
     by_user = "dstack_project_name", "dstack_user_name"
     return [
         *(_counter(name, _help_of(status), by_user, runs[name]) for name, status in _RUN_COUNTS.items()),

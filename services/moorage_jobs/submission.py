@@ -19,7 +19,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.vault import Vault
-from moorage_jobs import admission, retry, specs, store, topics
+from moorage_jobs import admission, retry, specs, store, topics, uploads
 from moorage_jobs.names import random_name
 from moorage_jobs.tables import ATTEMPTS, PARKED, RUNS, Attempt, Replica, Run, Version
 
@@ -80,6 +80,7 @@ def new_run(
         retries=0,
     )
     RUNS.create(tx, run, "Submitted")
+    uploads.keep_for_new(tx, run)
     return run
 
 

@@ -107,6 +107,8 @@ def _jobs(chassis: Chassis, settings: Settings) -> Service:
         start_timeout=timedelta(seconds=settings.start_timeout),
         sample_interval=timedelta(seconds=settings.sample_interval),
         keep_samples=timedelta(seconds=settings.keep_samples),
+        keep_runs=timedelta(seconds=settings.keep_runs or 0) or None,
+        keep_uploads=timedelta(seconds=settings.keep_uploads),
     )
     return service.build(chassis, rules)
 
@@ -114,7 +116,7 @@ def _jobs(chassis: Chassis, settings: Settings) -> Service:
 def _logs(chassis: Chassis, settings: Settings) -> Service:
     from moorage_logs import service
 
-    return service.build(chassis)
+    return service.build(chassis, timedelta(seconds=settings.keep_logs or 0) or None)
 
 
 def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
@@ -157,7 +159,8 @@ def _metrics(chassis: Chassis, settings: Settings) -> Service:
 def _ledger(chassis: Chassis, settings: Settings) -> Service:
     from moorage_ledger import service
 
-    return service.build(chassis, list(map(ip_network, settings.webhook_networks)))
+    keep_events = timedelta(seconds=settings.keep_events or 0) or None
+    return service.build(chassis, list(map(ip_network, settings.webhook_networks)), keep_events)
 
 
 def _gateway(chassis: Chassis, settings: Settings) -> Service:

@@ -39,8 +39,8 @@ class Lab(Installation):
             self.folder, *flags, **{"host": "0.0.0.0", "address": SERVER, "heartbeat_interval": 1, **settings}
         )
         BUNDLES.mkdir(parents=True, exist_ok=True)
-        (self.home / "blobs").mkdir()
-        (self.home / "blobs/bundles").symlink_to(BUNDLES)
+        (self.home / "scratch").mkdir()
+        (self.home / "scratch/bundles").symlink_to(BUNDLES)
         self.shared = self.folder / "shared"
         self.shared.mkdir()
         self.shared.chmod(0o777)

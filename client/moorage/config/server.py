@@ -352,13 +352,13 @@ class Settings(Model):
     keep_summaries: Annotated[Duration, _between("1m", "366d")] = 7 * 86400
     """How old those summaries may get. The default is 7d."""
     keep_runs: Annotated[Duration, Field(ge=1)] | None = None
-    """How long a run is kept after its end. Its logs and uploads go with it. By default it is kept for ever."""
+    """How long a run is kept after its end. Its logs go with it. By default it is kept for ever."""
     keep_logs: Annotated[Duration, Field(ge=1)] | None = None
     """How long a job's output is kept after its end. By default it is kept as long as its run."""
     keep_events: Annotated[Duration, Field(ge=1)] | None = None
-    """How long events are kept. Costs do not depend on them. By default they are kept for ever."""
-    keep_uploads: Annotated[Duration, Field(ge=1)] = 7 * 86400
-    """How long an upload is kept once no run needs it. The default is 7d."""
+    """How long events are kept. Costs and runs' timelines stay. By default they are kept for ever."""
+    keep_uploads: Annotated[Duration, _between("1h", "36500d")] = 7 * 86400
+    """How long an upload is kept once no kept run has it and no client asks for it: at least 1h. The default is 7d."""
     dcgm_port: Annotated[int, Field(ge=0, le=65535)] = 9400
     """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""
     trace_collector: Annotated[Text, AfterValidator(_collector_url)] = ""

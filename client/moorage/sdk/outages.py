@@ -52,7 +52,8 @@ class Outage:
             raise (error if error.retry_after else Unavailable(message, reason=error.reason)) from None
         if waited >= QUIET_FOR and not contact.is_known_down:
             contact.is_known_down = True
-            contact.notify(f"Waiting for the server at {contact.server}. Jobs go on without it.")
+            cause = f" {error}" * (error.reason == "BLOBS_UNAVAILABLE")
+            contact.notify(f"Waiting for the server at {contact.server}. Jobs go on without it.{cause}")
         return error.retry_after + self._backoff.next_delay()
 
     def end(self) -> None:

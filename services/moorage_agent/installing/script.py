@@ -96,6 +96,8 @@ def unpack(bundle: IO[bytes], folder: Path) -> None:
                     path.write_bytes(content.read())
                     path.chmod(member.mode)
                     os.utime(path, (member.mtime, member.mtime))
+        if not (release / "RELEASE").exists():  # tarfile takes a cut between two files for the end
+            raise tarfile.ReadError("unexpected end of data")
         if (trial := _try(release)).returncode:
             raise Problem(f"The agent does not run with its {sys.executable}: {_last_line(trial.stdout)}")
         os.sync()  # or a power cut could leave a current release of empty files

@@ -11,8 +11,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import progress, specs, store, topics
-from moorage_jobs.api.uploads import blob_key
+from moorage_jobs import progress, specs, store, topics, uploads
 from moorage_jobs.assignments import assignment_of
 from moorage_jobs.deploying import replicas
 from moorage_jobs.policy import Policy
@@ -64,8 +63,9 @@ class AgentApi:
         attempt = await self._db.read(lambda session: store.find_attempt(session, request.attempt_id))
         if attempt.instance_id != caller.id or request.digest not in specs.uploads_of(attempt.run.spec):
             raise PermissionDenied("No attempt on this instance needs that upload.")
+        key = await self._db.read(lambda session: uploads.find(session, attempt.project, request.digest).key)
         try:
-            async for data in self._blobs.stream(blob_key(request.digest), max(0, request.offset)):
+            async for data in self._blobs.stream(key, max(0, request.offset)):
                 yield pb.DownloadUploadResponse(data=data)
         except BlobMissing:
             raise NotFound("The server's blob store has lost that upload.") from None

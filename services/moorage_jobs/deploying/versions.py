@@ -16,7 +16,7 @@ from moorage_chassis.policies.vetting import Vetted
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.vault import Vault
-from moorage_jobs import admission, specs, submission, topics
+from moorage_jobs import admission, specs, submission, topics, uploads
 from moorage_jobs.tables import SERVICES, Replica, Service, Version
 
 KEPT_VERSIONS = 20
@@ -117,6 +117,7 @@ def _add(tx: Transaction, vault: Vault, caller: Caller, service: Service, vetted
     )
     submission.keep_submitted(tx, vault, run, version, vetted)
     forget(tx, service, before=service.version - KEPT_VERSIONS)
+    uploads.keep_for_versions(tx, run)
     record, earlier = copy_of(service.record), {group.name: group for group in service.record.groups}
     record.ingress.CopyFrom(spec.service.ingress)
     del record.groups[:]
