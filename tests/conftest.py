@@ -35,7 +35,9 @@ def pytest_collection_modifyitems(config, items):
     """Tests that share a server go to one worker, in their order, so that it is started once.
 
     Workers get those groups first, and then the other tests in this order. The longest, which need a timeout of their
-    own, must lead, or one of them would run on alone at the end. Those marked `soak` run only if a path or a marker asks.
+    own, must lead, or one of them would run on alone at the end.
+
+    Those marked `soak` run only when a path or a marker is named.
     """
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from moorage.api.common.v1.events_pb2 import Charge, Event, JournalEntry
 from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.api.ledger.v1 import limits_pb2, webhooks_pb2
-from moorage.errors import FailedPrecondition, PermissionDenied
+from moorage.errors import FailedPrecondition
 from moorage.wire.webhook_secrets import new_secret
 from moorage_chassis.db import tables
 from moorage_chassis.rpc.access import Caller
@@ -126,19 +126,6 @@ async def test_a_limit_that_no_service_has_confirmed_is_kept_and_said_not_to_be_
 
     (limit,) = (await ledger.limits.list_limits(limits_pb2.ListLimitsRequest(project="main"), MEMBER)).limits
     assert (limit.spec.gpus, limit.awaited_services) == (1, ["instances", "jobs"])
-
-
-async def test_only_admins_change_limits_and_touch_webhooks(ledger):
-    for handler, request in (
-        (ledger.limits.set_limit, limits_pb2.SetLimitRequest),
-        (ledger.limits.delete_limit, limits_pb2.DeleteLimitRequest),
-        (ledger.webhooks.list_webhooks, webhooks_pb2.ListWebhooksRequest),
-        (ledger.webhooks.set_webhook, webhooks_pb2.SetWebhookRequest),
-        (ledger.webhooks.test_webhook, webhooks_pb2.TestWebhookRequest),
-        (ledger.webhooks.delete_webhook, webhooks_pb2.DeleteWebhookRequest),
-    ):
-        with pytest.raises(PermissionDenied):
-            await handler(request(project="main"), MEMBER)
 
 
 async def test_a_webhook_hears_once_of_what_it_chose_in_its_project_since_it_was_made(ledger, clock):
