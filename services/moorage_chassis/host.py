@@ -8,7 +8,7 @@ from moorage.api.common.v1 import diagnostics_pb2, events_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage_chassis.db.journal import JournalApi
 from moorage_chassis.db.migrate import migrate
-from moorage_chassis.leader import lead
+from moorage_chassis.leader import RENEW_EVERY, lead
 from moorage_chassis.rpc import standard
 from moorage_chassis.rpc.access import Access
 from moorage_chassis.rpc.calls import Dispatcher, Endpoint
@@ -48,6 +48,7 @@ async def host(chassis: Chassis, service: Service) -> AsyncIterator[None]:
                     chassis.leaving.set()
                     leading.cancel()
                     await asyncio.sleep(wiring.shutdown_delay)
+                    await asyncio.wait([leading], timeout=RENEW_EVERY)  # or the group would cut its last write short
             for task in tasks:
                 task.cancel()
     finally:
