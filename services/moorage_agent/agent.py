@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import socket
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from moorage.api.jobs.v1.agent_pb2 import Assignment, Goal, Launch, WatchAssignmentsRequest
-from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
+from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest, Assignment, Goal, Launch
 from moorage.errors import FailedPrecondition
-from moorage.wire.backoff import Backoff
 from moorage.wire.channels import dial, with_token
-from moorage.wire.watch import Batch, follow
+from moorage.wire.roll_call import MAX_TRACES
+from moorage.wire.watch import Batch
 from moorage_agent import rental
+from moorage_agent.assignments import follow_assignments
 from moorage_agent.attempt import Attempt
 from moorage_agent.config import Config
 from moorage_agent.credential import Credential
@@ -77,9 +78,17 @@ class Agent:
         return int(beating.result() if beating.done() else done.pop().result())
 
     async def _watch(self) -> None:
-        jobs = JobAgentServiceStub(self._control)
-        async for batch in follow(lambda at: jobs.WatchAssignments(WatchAssignmentsRequest(cursor=at)), Backoff()):
+        async for batch in follow_assignments(self._control, self._answer):
             self._apply(batch)
+
+    async def _answer(self) -> AnswerRollCallRequest:
+        self._host.shipper.doubt()
+        traces = {attempt_id: attempt.trace for attempt_id, attempt in self._attempts.items()}
+        for ending in await asyncio.to_thread(self._host.leftovers.endings, MAX_TRACES - len(traces)):
+            ending.trace.cleared, ending.trace.output = True, ""
+            traces.setdefault(ending.trace.attempt_id, ending.trace)
+        folder = "" if self._config.shutdown_after else self._config.state
+        return AnswerRollCallRequest(traces=traces.values(), hostname=socket.gethostname(), folder=folder)
 
     def _archive(self, attempt_id: str, path: str) -> AsyncGenerator[bytes, None]:
         attempt = self._attempts.get(attempt_id)
@@ -98,7 +107,8 @@ class Agent:
         if batch.snapshot:
             for attempt_id in self._attempts.keys() - {assignment.attempt_id for assignment in batch.items}:
                 self._attempts[attempt_id].steer(Goal.GOAL_WITHDRAWN)
-        for assignment in sorted(batch.items, key=lambda each: each.goal != Goal.GOAL_WITHDRAWN):
+        orders = (assignment for assignment in batch.items if assignment.goal != Goal.GOAL_LEAVE)
+        for assignment in sorted(orders, key=lambda each: each.goal != Goal.GOAL_WITHDRAWN):
             is_new = assignment.attempt_id not in self._attempts and assignment.goal != Goal.GOAL_WITHDRAWN
             if is_new and not self._heartbeat.is_retiring:
                 self._take_on(assignment.attempt_id, assignment.launch if assignment.HasField("launch") else None)

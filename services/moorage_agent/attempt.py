@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
+from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Ending, Goal, Health, Launch, Probing, Trace
 from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage.units import format_duration
 from moorage_agent import removal
@@ -48,6 +48,7 @@ class Attempt:
         self._preparing: asyncio.Task[Order] | None = None
         self._probing: asyncio.Future[Probing] = asyncio.get_running_loop().create_future()
         self._lookout: Lookout | None = None
+        self._run: dict[str, str] = {}
         self._withdrawn = asyncio.Event()
         self.ended = asyncio.Event()
         """Set once its last process has ended."""
@@ -64,6 +65,16 @@ class Attempt:
     @property
     def order(self) -> Order | None:
         return self._folder.read_order() if self._folder.started and self._folder.order.exists() else None
+
+    @property
+    def trace(self) -> Trace:
+        trace = Trace(attempt_id=self._id, output=str(self._folder.output))
+        with suppress(OSError, ValueError):  # its folder is being removed, or a power cut has torn its order
+            run = order.run if (order := self.order) else self._run
+            trace.MergeFrom(Trace(project=run.get("project"), run_id=run.get("run_id"), run_name=run.get("run_name")))
+        if self.ended.is_set():
+            trace.finish_time.GetCurrentTime()
+        return trace
 
     @property
     def _is_called_off(self) -> bool:
@@ -104,9 +115,15 @@ class Attempt:
         self.steer(self._goal)
 
     async def run(self, launch: Launch | None, stale: Sequence[Attempt] = ()) -> None:
-        failure = None if self._folder.started else await self._start(launch, stale)
+        if launch:
+            self._run = {"project": launch.project, "run_id": launch.run_id, "run_name": launch.run_name}
+        earlier = self._host.leftovers.ending_of(self._id)
+        failure = None if self._folder.started or earlier else await self._start(launch, stale)
         if self._folder.started:
             await asyncio.gather(self._follow(), self._host.shipper.ship(self._id, self._folder))
+        elif earlier:  # the server was restored, and asks for one that has run
+            self.ended.set()
+            await self._host.reporter.report(earlier.report).wait()
         else:
             assert failure is not None
             await self._unmount()
@@ -186,7 +203,7 @@ class Attempt:
         grant = grant_for(launch, self._host.inventory.amd.order)
         volumes = await to_the_end(asyncio.to_thread(self._open_volumes, launch)) if launch.spec.volumes else []
         order = await runtime.prepare(Preparation(self._id, launch, self._folder, uploads, volumes, grant, say))
-        order = replace(order, offered_port=offered_port)
+        order = replace(order, offered_port=offered_port, run=self._run)
         self._folder.order.write_text(json.dumps(asdict(order)))
         return order
 
@@ -228,10 +245,12 @@ class Attempt:
             status.finish_ns, status.reason, status.message = time.time_ns(), "executor_error", LOST_TRACK
         await self.door.closed()
         await self._unmount()
+        self.ended.set()
         with suppress(OSError, ValueError):  # a full disk, or an order that a power cut has torn
             if status.start_ns and (order := self.order):
                 self._host.leftovers.keep(self._id, order)
-        self.ended.set()
+                report = report_of(self._id, status, self._folder, None)
+                self._host.leftovers.note_ending(Ending(trace=self.trace, report=report))
         await self._report(status).wait()
 
     async def _look_out(self, status: Status) -> None:

@@ -11,6 +11,9 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
+from moorage.api.jobs.v1.agent_pb2 import Ending
 from moorage.units import GB
 from moorage_agent import removal
 from moorage_agent.runtimes.container import container_name
@@ -34,7 +37,8 @@ class Leftovers:
         self._engine = engine
         names = ("jobs", "containers", "uploads", "images", "caches", "traces")
         self.jobs, self._containers, self.uploads, self.images, self.caches, self._traces = (state / n for n in names)
-        for name in names:
+        self._endings = state / "endings"
+        for name in (*names, "endings"):
             (state / name).mkdir(mode=0o711 if name in ("jobs", "caches") else 0o700, parents=True, exist_ok=True)
 
     def keep(self, attempt_id: str, order: Order) -> None:
@@ -48,12 +52,27 @@ class Leftovers:
                 return Order(**json.loads((folder / attempt_id).read_bytes()))
         return None
 
+    def note_ending(self, ending: Ending) -> None:
+        """A server that is restored from an earlier backup must not take the job for one that has yet to run."""
+        (self._endings / ending.trace.attempt_id).write_bytes(ending.SerializeToString())
+
+    def ending_of(self, attempt_id: str) -> Ending | None:
+        with suppress(FileNotFoundError, DecodeError):
+            ending = Ending.FromString((self._endings / attempt_id).read_bytes())
+            return ending if ending.report.HasField("outcome") else None  # or a power cut has torn it
+        return None
+
+    def endings(self, limit: int) -> list[Ending]:
+        """The latest first."""
+        return [ending for note in _by_age(self._endings)[::-1][:limit] if (ending := self.ending_of(note.name))]
+
     def is_short(self) -> bool:
         return _is_short(self._state)
 
     def prune(self, live: Container[str], *, is_idle: bool) -> None:
         """Oldest first, and what can be fetched again before what cannot."""
         self._prune(self.uploads, removal.remove, self.is_short)
+        self._prune(self._endings, Path.unlink, lambda: False)
         if is_idle and self.is_short():
             self._prune(self.caches, removal.remove, self.is_short)
         for trace in self._due(self._traces, self.is_short):

@@ -33,6 +33,12 @@ class Shipper:
         self._logs = LogAgentServiceStub(channel)
         self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
         self._stored: dict[AttemptFolder, int] = {}
+        self._doubted: set[AttemptFolder] = set()
+
+    def doubt(self) -> None:
+        """A server that was restored has less than it has acknowledged."""
+        self._doubted = set(self._stored)
+        self._stored.clear()
 
     def free_spools(self) -> None:
         for folder, stored in list(self._stored.items()):
@@ -44,6 +50,9 @@ class Shipper:
         try:
             async with aclosing(rings(folder.output_bell)) as bell:
                 async for _ in bell:
+                    if folder in self._doubted:
+                        self._doubted.remove(folder)
+                        stored = first_kept(folder)
                     while stored < (size := spooled_size(folder)):
                         small = size - stored < CHUNK_SIZE
                         earlier, stored = stored, await self._append(attempt_id, folder, stored)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from datetime import datetime
 
 from prometheus_client import Counter
@@ -31,7 +32,7 @@ class Sweep(ABC):
         self._chassis = chassis
         self._clouds = clouds
         self._due = chassis.world.now()
-        self._recorded: dict[Place, set[str]] = {}
+        self._recorded: dict[Place, set[tuple[str, bool]]] = {}
         self._leaks = Counter(
             "moorage_leaks_found",
             "Things that a sweep found without a record.",
@@ -45,10 +46,12 @@ class Sweep(ABC):
     def used_places(self, session: Session) -> list[Place]: ...
 
     @abstractmethod
-    async def sweep_region(self, place: Place, *, dry_run: bool) -> list[Finding]: ...
+    async def sweep_region(self, place: Place, *, dry_run: bool, let_go: Collection[str]) -> list[Finding]: ...
 
-    async def once(self, project: str = "", *, dry_run: bool = False, actor: str = "") -> SweepResponse:
-        """An empty project stands for all."""
+    async def once(
+        self, project: str = "", *, dry_run: bool = False, actor: str = "", let_go: Collection[str] = ()
+    ) -> SweepResponse:
+        """An empty project stands for all. `let_go` has the ids of strangers that a person has given up."""
         backends = {(each.project, each.spec.type): each for each in await self._clouds.backends(project)}
         places = {(*key, region) for key, backend in backends.items() for region in backend.spec.regions}
         places.update(place for place in await self._chassis.db.read(self.used_places) if place[:2] in backends)
@@ -56,7 +59,7 @@ class Sweep(ABC):
 
         async def visit(place: Place) -> None:
             try:
-                findings = await self.sweep_region(place, dry_run=dry_run)
+                findings = await self.sweep_region(place, dry_run=dry_run, let_go=let_go)
             except CloudError as error:
                 failures.setdefault((place[1], str(error)), []).append(place[2])
             else:
@@ -70,9 +73,9 @@ class Sweep(ABC):
         return response
 
     async def _record(self, place: Place, leaks: list[Finding], actor: str) -> None:
-        """A disk stays, and each sweep finds it again. It gets one event."""
+        """A disk or a stranger stays, and each sweep finds it again. It gets one event."""
         project, backend, region = place
-        news = [found for found in leaks if found.id not in self._recorded.get(place, ())]
+        news = [found for found in leaks if (found.id, found.stranger) not in self._recorded.get(place, ())]
         self._leaks.labels(backend).inc(len(leaks))
 
         def write(tx: Transaction) -> None:
@@ -82,7 +85,7 @@ class Sweep(ABC):
 
         if news:
             await self._chassis.db.write(write, actor=actor)
-        self._recorded[place] = {found.id for found in leaks}
+        self._recorded[place] = {(found.id, found.stranger) for found in leaks}
 
     async def on_timer(self, name: str) -> None:
         await self._chassis.reconcile(name, self._if_due, Alarm())

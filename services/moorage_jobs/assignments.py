@@ -70,6 +70,7 @@ def _launch(attempt: Attempt, gang: Sequence[Attempt], vault: Vault, policy: Pol
     spec = _complete_spec(attempt, own, nodes, vault)
     return Launch(
         project=attempt.project,
+        run_id=attempt.within.id,
         run_name=attempt.run.name,
         spec=spec,
         placement=attempt.placement,

@@ -1,5 +1,6 @@
 """Compares the disks that bear this installation's tag with the records, both ways. It deletes none."""
 
+from collections.abc import Collection
 from functools import partial
 
 from sqlalchemy import select
@@ -9,6 +10,7 @@ from moorage.api.common.v1.sweep_pb2 import Finding
 from moorage.api.volumes.v1.states_pb2 import VolumeStatus
 from moorage.wire.backends import OWN_HOSTS
 from moorage_chassis.db.database import Transaction
+from moorage_chassis.db.tables import backup_time
 from moorage_clouds.contract import Cloud
 from moorage_clouds.sweeping import Place, Sweep
 from moorage_volumes import life, store
@@ -23,7 +25,7 @@ class DiskSweep(Sweep):
             for project, backend, region in session.execute(query.where(Volume.size > 0).distinct())
         ]
 
-    async def sweep_region(self, place: Place, *, dry_run: bool) -> list[Finding]:
+    async def sweep_region(self, place: Place, *, dry_run: bool, let_go: Collection[str]) -> list[Finding]:
         project, backend, region = place
         settled_by = self._chassis.world.now() - self._clouds.policy.list_lag
         # Before the rows: a disk that is made in between must not look orphaned.
@@ -35,8 +37,9 @@ class DiskSweep(Sweep):
         )
         finding = partial(Finding, kind="disk", backend=backend, region=region)
         advice = "It may hold data, so it stays: adopt it with `volume_id`, or delete it yourself"
+        stray = partial(finding, leaked=True, stranger=bool(await self._chassis.db.read(backup_time)))
         findings = [
-            finding(id=disk.id, leaked=True, message=f"It has no record, and bills for {disk.size:,} GB. {advice}")
+            stray(id=disk.id, message=f"It has no record, and bills for {disk.size:,} GB. {advice}")
             for disk in disks
             if disk.ready and not {disk.id, disk.token} & known
         ]

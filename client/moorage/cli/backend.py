@@ -94,8 +94,8 @@ def delete(name: str, force: bool, yes: bool, project: str | None) -> None:
 def sweep(dry_run: bool, as_json: bool, project: str | None) -> None:
     """Find what a cloud has under this server's tag and the server has no record of, and the reverse.
 
-    Such machines, addresses and placement groups are removed. Disks are only reported. It exits with 1 if it could
-    not look everywhere.
+    Such machines, addresses and placement groups are removed. Disks and `moorage strangers` stay. It exits with 1
+    if it could not look everywhere.
     """
     client = options.connect(project)
     found = _sweep(client, dry_run=dry_run)

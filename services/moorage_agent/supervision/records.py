@@ -37,6 +37,8 @@ class Order:
     offered_port: int = 0
     """A replica's `$PORT`."""
     gpu_ids: list[str] = field(default_factory=list)
+    run: dict[str, str] = field(default_factory=dict)
+    """Its `project`, `run_id` and `run_name`, for a server that has lost its record."""
 
     def credentials(self) -> dict[str, Any]:
         """As subprocess takes them."""

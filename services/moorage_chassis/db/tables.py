@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from sqlalchemy import Index
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import Index, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from moorage.api.common.v1.events_pb2 import JournalEntry
 from moorage_chassis.db.columns import Proto, Serial, new_registry
@@ -24,6 +24,12 @@ class ServiceState(Base):
     leader: Mapped[str] = mapped_column(default="")
     lease_until: Mapped[datetime | None]
     key_id: Mapped[str] = mapped_column(default="")  # of the last rotation's encryption key
+    backup_time: Mapped[datetime | None]  # of the backup that it was last restored from
+
+
+def backup_time(session: Session) -> datetime | None:
+    """If it is set, the world may hold things from after that time which no record tells of."""
+    return session.scalar(select(ServiceState.backup_time))
 
 
 class Event(Base):

@@ -17,26 +17,35 @@ from moorage_jobs.assignments import assignment_of
 from moorage_jobs.deploying import replicas
 from moorage_jobs.policy import Policy
 from moorage_jobs.project_secrets import ProjectSecrets, filled_texts
+from moorage_jobs.restoring import strangers
+from moorage_jobs.restoring.roll_call import RollCall
 from moorage_jobs.tables import ATTEMPTS, Attempt
 
 
 class AgentApi:
-    def __init__(self, chassis: Chassis, policy: Policy, secrets: ProjectSecrets) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, secrets: ProjectSecrets, roll_call: RollCall) -> None:
         self._db = chassis.db
         self._blobs = chassis.blobs
         self._vault = chassis.vault
         self._policy = policy
         self._secrets = secrets
+        self._roll_call = roll_call
 
     async def watch_assignments(
         self, request: pb.WatchAssignmentsRequest, caller: Caller
     ) -> AsyncIterator[pb.WatchAssignmentsResponse]:
         def read(session: Session, after: int | None) -> list[pb.Assignment]:
             attempts = store.assigned_attempts(session, caller.id, after)
-            return [assignment_of(session, attempt, self._vault, self._policy) for attempt in attempts]
+            own = [assignment_of(session, attempt, self._vault, self._policy) for attempt in attempts]
+            return [*strangers.assignments(session, caller.id, after), *own] if is_restored else own
 
+        is_restored = await self._db.read(lambda session: strangers.require_answer(session, caller.id))
         async for items, position in watch(self._db, topics.of_instance(caller.id), request.cursor, read):
             yield pb.WatchAssignmentsResponse(items=items, position=position)
+
+    async def answer_roll_call(self, request: pb.AnswerRollCallRequest, caller: Caller) -> Empty:
+        await self._roll_call.hear(caller.id, request)
+        return Empty()
 
     async def report_attempts(self, request: pb.ReportAttemptsRequest, caller: Caller) -> Empty:
         def write(tx: Transaction) -> None:
@@ -46,6 +55,8 @@ class AgentApi:
                     progress.record_report(tx, attempt, report, as_datetime(request.send_time))
                     if report.HasField("health"):
                         replicas.record_health(tx, attempt, report.health)
+                elif report.HasField("outcome"):
+                    strangers.record_end(tx, caller.id, report.attempt_id)
 
         await self._db.write(write)
         return Empty()

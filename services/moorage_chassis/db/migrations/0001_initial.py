@@ -40,5 +40,6 @@ def upgrade() -> None:
         sa.Column("leader", sa.String(), nullable=False),
         sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
         sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("backup_time", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("generation", name=op.f("pk_service_state")),
     )

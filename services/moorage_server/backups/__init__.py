@@ -1,0 +1,1 @@
+"""Backups: their format, and taking and restoring them."""

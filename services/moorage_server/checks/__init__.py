@@ -1,0 +1,1 @@
+"""What `moorage doctor` looks at. None of it changes anything."""
