@@ -1,7 +1,10 @@
 """A backup is restored after the installation has moved on. Nothing is killed, shared or run twice without a word."""
 
+import io
 import json
+import os
 import subprocess
+import tarfile
 
 import pytest
 
@@ -131,8 +134,8 @@ def test_machines_and_disks_from_after_the_backup_wait_for_a_person():
 
 
 def test_logs_that_are_merged_during_a_slow_backup_are_whole_in_s3(moorage, tmp_path):
-    ballast = "head -c 3000000 /dev/urandom | base64"  # so that the backup stalls in its pipe
-    moorage.up().finish(ballast)
+    (moorage.work / "ballast").write_bytes(os.urandom(8 << 20))  # so that the backup stalls before the logs
+    moorage.up().finish("true", files=["ballast"])
     run = moorage.submit("for n in $(seq 100000); do echo $n; sleep 0.03; done")
     moorage.await_output(run, "\n20\n")
     known = moorage.output(run)
@@ -142,6 +145,9 @@ def test_logs_that_are_merged_during_a_slow_backup_are_whole_in_s3(moorage, tmp_
         content = start + backup.stdout.read()
     assert not backup.returncode
     (tmp_path / "other").mkdir()
+    with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        *_, last_blob, _ = tar.getnames()
+    assert not (moorage.home / last_blob).exists()  # it was cut out of a merged one
     other, s3 = Installation(tmp_path / "other"), buckets.moto_server()
     try:
         other.environment |= buckets.ENVIRONMENT
