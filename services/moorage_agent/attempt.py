@@ -35,6 +35,7 @@ from moorage_agent.volumes import disks
 log = logging.getLogger(__name__)
 
 LOST_TRACK = "The host lost track of it: the host restarted, or the job's supervisor or Docker was killed"
+_RUN_KEYS = ("project", "run_id", "run_name")
 
 
 class Attempt:
@@ -70,8 +71,8 @@ class Attempt:
     def trace(self) -> Trace:
         trace = Trace(attempt_id=self._id, output=str(self._folder.output))
         with suppress(OSError, ValueError):  # its folder is being removed, or a power cut has torn its order
-            run = order.run if (order := self.order) else self._run
-            trace.MergeFrom(Trace(project=run.get("project"), run_id=run.get("run_id"), run_name=run.get("run_name")))
+            self._run = self._run or (order.run if (order := self.order) else {})
+        trace.project, trace.run_id, trace.run_name = (self._run.get(key, "") for key in _RUN_KEYS)
         if self.ended.is_set():
             trace.finish_time.GetCurrentTime()
         return trace
@@ -116,7 +117,7 @@ class Attempt:
 
     async def run(self, launch: Launch | None, stale: Sequence[Attempt] = ()) -> None:
         if launch:
-            self._run = {"project": launch.project, "run_id": launch.run_id, "run_name": launch.run_name}
+            self._run = {key: getattr(launch, key) for key in _RUN_KEYS}
         earlier = self._host.leftovers.ending_of(self._id)
         failure = None if self._folder.started or earlier else await self._start(launch, stale)
         if self._folder.started:

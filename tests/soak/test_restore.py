@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import signal
 import subprocess
 import tarfile
 
@@ -127,6 +128,8 @@ def test_machines_and_disks_from_after_the_backup_wait_for_a_person():
         aws.cli("strangers", "let-go", "--all", "-y")
 
         until(lambda: aws.cloud.ledger() == {("disk", disk)}, "the end of both machines")
+        aws.cloud.expired = True
+        assert "problem  backends      aws in `main`" in aws.cli("doctor", code=1).out
         aws.foreign.add(("disk", disk))
         aws.empty()
     finally:
@@ -161,3 +164,25 @@ def test_logs_that_are_merged_during_a_slow_backup_are_whole_in_s3(moorage, tmp_
     finally:
         other.close()
         s3.close()
+
+
+def test_doctor_names_a_service_and_a_host_that_are_silent_from_near_and_far(moorage, tmp_path):
+    def problems(**variables):
+        findings = json.loads(moorage.cli("doctor", "--json", code=1, **variables).out)["findings"]
+        return {each["check"]: each["message"] for each in findings if each["level"] == "problem"}
+
+    moorage.configure(split=True, heartbeat_interval=0.5, tls=True, local=True)
+    paused = [moorage.up().pid(name) for name in ("logs", "agent")]
+    remote = {"MOORAGE_SERVER": f"https://{moorage.address}", "MOORAGE_TOKEN": moorage.token}
+    remote |= {"MOORAGE_CA": str(moorage.home / "keys/ca.crt"), "MOORAGE_HOME": str(tmp_path / "laptop")}
+    assert f"The certificate of {moorage.address} is valid" in moorage.cli("doctor", **remote).out
+    try:
+        for pid in paused:
+            os.kill(pid, signal.SIGSTOP)
+        near = until(lambda: "hosts" in (found := problems()) and found, "a silent host")
+        assert near["services"] == "The logs service does not answer."
+        assert "`local-0` in `main` was last heard" in near["hosts"]
+        assert problems(**remote).keys() == {"services", "hosts"}
+    finally:
+        for pid in paused:
+            os.kill(pid, signal.SIGCONT)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import JSON, Column, Connection, DateTime, LargeBinary, MetaData, String, Table, func, select, text
+from sqlalchemy.exc import DBAPIError, StatementError
 
 from moorage_chassis.db.dialects import Dialect
 from moorage_chassis.db.migrate import CHASSIS_SCHEMA, Schema
@@ -78,7 +79,12 @@ def insert(connection: Connection, table: Table, batch: bytes) -> None:
         {name: None if cell is None else readers[name](cell) for name, cell in zip(names, row, strict=True)}
         for row in rows
     ]
-    connection.execute(table.insert(), values)
+    try:
+        connection.execute(table.insert(), values)
+    except (StatementError, OverflowError) as error:
+        if isinstance(error, DBAPIError):
+            raise
+        raise ValueError(table.name) from error
 
 
 def reset_sequences(connection: Connection, table: Table) -> None:

@@ -53,7 +53,8 @@ def hold(tx: Transaction, run: Run, why: str) -> None:
 
 def record(tx: Transaction, instance_id: str, host: Instance | None, answer: AnswerRollCallRequest) -> None:
     """`host` is None if the records lack it too. Otherwise it speaks only for its own project."""
-    if not (since := backup_time(tx.session)) or tx.session.get(Answer, instance_id):
+    since = backup_time(tx.session)
+    if since is None or tx.session.get(Answer, instance_id) is not None:
         return
     tx.session.add(Answer(instance_id=instance_id))
     tx.wake(topics.STRANGERS)

@@ -72,7 +72,7 @@ class Entry(NamedTuple):
 class Writer:
     def __init__(self, file: IO[bytes], manifest: Manifest) -> None:
         self._zip = gzip.GzipFile("", "wb", compresslevel=1, fileobj=file)
-        self._tar: Any = tarfile.open(fileobj=self._zip, mode="w|", copybufsize=PIECE_SIZE)  # noqa: SIM115
+        self._tar: Any = tarfile.open(fileobj=self._zip, mode="w|")  # noqa: SIM115
         self._digest = hashlib.sha256()
         self._time = int(manifest.time.timestamp())
         self.add(MANIFEST, manifest.model_dump_json(indent=2).encode())
