@@ -16,7 +16,7 @@ from moorage.errors import FailedPrecondition, Unavailable
 from moorage_accounts.tables import SigningKey
 from moorage_chassis.blobs import Shelf, open_shelf
 from moorage_chassis.db.dialects import Dialect, open_dialect
-from moorage_chassis.db.migrate import Schema
+from moorage_chassis.db.migrate import CHASSIS_SCHEMA, Schema, revisions_of
 from moorage_chassis.db.restoring import lease_of
 from moorage_chassis.vault import Vault
 from moorage_chassis.world import World
@@ -79,6 +79,12 @@ def name_of(place: Place) -> str:
 def services_in(place: Place) -> list[str]:
     """Opening a file that SQLite lacks would make it."""
     return [name for name in SCHEMAS if not isinstance(place, Path) or (place / f"{name}.db").exists()]
+
+
+def is_known(service: str, version_table: str, revision: str) -> bool:
+    """Whether this release has that revision. For the latest it need not load Alembic."""
+    parts = (part for part in (CHASSIS_SCHEMA, SCHEMAS[service]) if part.version_table == version_table)
+    return any(revision == part.head or revision in revisions_of(part) for part in parts)
 
 
 def check_key(accounts: Connection, keyring: bytes) -> None:

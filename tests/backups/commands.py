@@ -1,5 +1,6 @@
 """Runs commands in the test's own process, which spares each the imports."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -23,3 +24,8 @@ def moorage(home, *arguments, code=0, stdin=None):
 def files_in(folder):
     found = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != "control.lock")
     return {str(path.relative_to(folder)): path.read_bytes() for path in found}
+
+
+def copy_home(origin, home):
+    for folder in ("keys", "db", "blobs"):
+        shutil.copytree(origin.moorage.home / folder, home / folder)

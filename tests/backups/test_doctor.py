@@ -1,5 +1,4 @@
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -10,7 +9,7 @@ from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.backups.commands import files_in, moorage
+from tests.backups.commands import copy_home, files_in, moorage
 from tests.support.waiting import free_port
 
 
@@ -46,8 +45,7 @@ FAULTS = {
 @pytest.mark.parametrize("words", FAULTS)
 def test_it_names_each_problem_with_advice_and_changes_nothing(origin, tmp_path, words):
     check, spoil = FAULTS[words]
-    for folder in ("keys", "db", "blobs"):
-        shutil.copytree(origin.moorage.home / folder, tmp_path / folder)
+    copy_home(origin, tmp_path)
     spoil(tmp_path)
     before = files_in(tmp_path)
 

@@ -23,15 +23,20 @@ def entries_of(file):
 
 
 @pytest.mark.postgres
-def test_an_installation_moves_to_postgresql_and_back(origin, postgres, tmp_path):
-    moved, database = Installation(tmp_path), postgres.new_database()
+@pytest.mark.soak
+def test_every_row_and_blob_is_the_same_in_postgresql_and_back_in_sqlite(origin, postgres, tmp_path):
     there, back = tmp_path / "there.tgz", tmp_path / "back.tgz"
-    moorage(moved.home, "restore", "-", "--database", database, stdin=origin.file.read_bytes())
-    moorage(moved.home, "backup", there)
+    moorage(tmp_path / "second", "restore", origin.file, "--database", postgres.new_database())
+    moorage(tmp_path / "second", "backup", there)
     moorage(tmp_path / "third", "restore", there)
     moorage(tmp_path / "third", "backup", back)
     assert entries_of(origin.file) == entries_of(there) == entries_of(back)
-    assert stat.S_IMODE(there.stat().st_mode) == 0o600
+
+
+@pytest.mark.postgres
+def test_an_installation_moves_to_postgresql(origin, postgres, tmp_path):
+    moved, database = Installation(tmp_path), postgres.new_database()
+    moorage(moved.home, "restore", "-", "--database", database, stdin=origin.file.read_bytes())
     assert (moved.home / "config.from-backup.yml").read_bytes() == (origin.moorage.home / "config.yml").read_bytes()
 
     try:
@@ -49,7 +54,7 @@ def test_an_installation_moves_to_postgresql_and_back(origin, postgres, tmp_path
 
             until(lambda: again.id in ends(), "the event of its end")
             assert sorted(ends()) == sorted([origin.run.id, again.id])
-        assert "The server is running" in moorage(moved.home, "restore", there, "--force", code=1).stderr
+        assert "The server is running" in moorage(moved.home, "restore", origin.file, "--force", code=1).stderr
     finally:
         moved.close()
 
@@ -68,6 +73,7 @@ def test_a_backup_replaces_only_a_backup_and_a_failed_one_leaves_no_file(origin,
     moorage(home, "backup", file)
 
     assert file.read_bytes() != origin.file.read_bytes()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert "is whole" in moorage(tmp_path, "restore", file, "--check").stderr
 
 
@@ -92,3 +98,21 @@ def test_a_restore_renews_each_generation_and_keeps_the_ledgers_bookmarks(origin
     assert not any(state["lease_until"] or state["leader"] for state in new.values())
     assert bookmarks(after) == bookmarks(origin.file)
     assert bookmarks(after)["ledger", "events of jobs"][0] == "jobs"
+
+
+@pytest.mark.soak
+def test_a_restore_can_hold_what_waits(tmp_path):
+    installation = Installation(tmp_path, local_blocks=1)
+    try:
+        runs = [installation.up().submit("sleep 600"), installation.submit("true")]
+        until(lambda: installation.status(runs[0]) == "running", "the first run")
+        installation.cli("backup", "backup.tgz")
+        installation.cli("down")
+        assert "1 waiting run. Each is held" in installation.cli("restore", "backup.tgz", "--force", "--hold").err
+        installation.up()
+        assert [installation.status(run) for run in runs] == ["running", "pending"]
+        installation.client.stop(runs[0].id, abort=True)
+        installation.cli("release", runs[1].name)
+        assert installation.wait(runs[1]).status == RunStatus.done
+    finally:
+        installation.close()

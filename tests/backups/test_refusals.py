@@ -12,7 +12,7 @@ import pytest
 
 from moorage_server import stores
 from moorage_server.backups import archive, target
-from tests.backups.commands import files_in, moorage
+from tests.backups.commands import copy_home, files_in, moorage
 
 
 def rewritten(file, *, manifest=None, more=None):
@@ -86,7 +86,7 @@ def test_a_bad_file_is_refused_and_nothing_is_written(origin, tmp_path, kind):
 
 
 def test_only_force_replaces_an_installation_and_even_one_whose_files_are_damaged(origin, tmp_path):
-    moorage(tmp_path, "restore", origin.file)
+    copy_home(origin, tmp_path)
     (tmp_path / "keys/encryption.key").write_text("another")
     (tmp_path / "db/accounts.db").write_bytes(b"damaged" * 1000)
     before = files_in(tmp_path)
@@ -110,7 +110,7 @@ def test_a_service_that_renews_its_lease_is_taken_for_running(origin, tmp_path, 
             until = datetime.now(UTC) + timedelta(seconds=15)
             database.execute("UPDATE service_state SET lease_until = ?", [f"{until:%Y-%m-%d %H:%M:%S.%f}"])
 
-    moorage(tmp_path, "restore", origin.file)
+    copy_home(origin, tmp_path)
     renew()
     monkeypatch.setattr(target.time, "sleep", renew)
     assert "jobs service is running" in moorage(tmp_path, "restore", origin.file, "--force", code=1).stderr

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import tarfile
+from contextlib import closing
 
 import pytest
 
@@ -15,6 +16,8 @@ from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.api.ledger.v1.events_pb2 import EventFilter
 from tests.support import buckets
 from tests.support.installation import MOORAGE, Installation, attempt_of, is_alive, wait_for_file
+from tests.support.kubernetes.cluster import KubernetesCluster
+from tests.support.kubernetes.installation import PodInstallation
 from tests.support.logs import check_no_traceback
 from tests.support.renting import RentingLab
 from tests.support.waiting import until
@@ -134,6 +137,28 @@ def test_machines_and_disks_from_after_the_backup_wait_for_a_person():
         aws.empty()
     finally:
         aws.close()
+
+
+@pytest.mark.kubernetes
+def test_a_known_pod_goes_on_and_one_from_after_the_backup_waits_for_a_person(tmp_path):
+    with closing(KubernetesCluster()) as cluster, closing(PodInstallation(tmp_path, cluster)) as pods:
+        known = pods.up().submit("echo started; sleep 900")
+        pods.await_output(known, "started")
+        pods.cli("backup", file := tmp_path / "backup")
+        later = pods.submit("echo started; sleep 900")
+        pods.await_output(later, "started")
+        name = pods.pod_of(later)["metadata"]["name"]
+
+        go_back(pods, file)
+
+        until(lambda: not any(host.caution for host in pods.client.fleets.hosts()), "the known pod's answer")
+        assert name in pods.cli("sweep").out
+        assert [each["id"] for each in strangers_of(pods)] == [name]
+        assert [each["status"]["phase"] for each in pods.items()] == ["Running"] * 2
+        pods.cli("strangers", "let-go", name, "-y")
+        until(lambda: len(pods.items()) == 1, "the stranger's end")
+        assert (pods.status(known), pods.finish("echo new")[1]) == ("running", "new\n")
+        pods.empty()
 
 
 def test_logs_that_are_merged_during_a_slow_backup_are_whole_in_s3(moorage, tmp_path):

@@ -14,7 +14,6 @@ from moorage.config.server import Settings
 from moorage.home import write_private
 from moorage_chassis.blobs import Shelf
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.migrate import CHASSIS_SCHEMA, revisions_of
 from moorage_chassis.db.restoring import Restoration
 from moorage_chassis.world import World
 from moorage_instances import restoring as instances
@@ -49,9 +48,7 @@ def check(file: IO[bytes]) -> Contents:
     reader = Reader(file)
     contents = Contents(manifest := reader.manifest)
     for service, revisions in manifest.revisions.items():
-        parts = (CHASSIS_SCHEMA, SCHEMAS[service]) if service in SCHEMAS else ()
-        known = {(part.version_table, revision) for part in parts for revision in revisions_of(part)}
-        if not (parts and known.issuperset(revisions.items())):
+        if service not in SCHEMAS or not all(stores.is_known(service, *each) for each in revisions.items()):
             raise Newer(manifest.release)
     for entry in reader:
         if entry.kind == archive.KEYS:

@@ -16,7 +16,7 @@ from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage_chassis.blobs import BlobMissing, Shelf
 from moorage_chassis.db import dumps
-from moorage_chassis.db.migrate import CHASSIS_SCHEMA, NEWER, revisions_of, versions_of
+from moorage_chassis.db.migrate import CHASSIS_SCHEMA, NEWER, versions_of
 from moorage_logs import salvage
 from moorage_server import stores
 from moorage_server.backups import archive
@@ -106,7 +106,7 @@ def _revisions_in(snapshot: Mapping[str, Connection], place: str) -> dict[str, d
     for service, connection in snapshot.items():
         for part in (CHASSIS_SCHEMA, SCHEMAS[service]):
             for revision in versions_of(connection, part):
-                if revision != part.head and revision not in revisions_of(part):
+                if not stores.is_known(service, part.version_table, revision):
                     raise FailedPrecondition(NEWER)
                 revisions.setdefault(service, {})[part.version_table] = revision
     if missing := [service for service in FIRST_SERVICES if service not in revisions]:
