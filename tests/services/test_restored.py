@@ -13,6 +13,7 @@ from moorage.api.instances.v1.fleets_pb2 import Instance as Host
 from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Claim, Gang
 from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest, Goal, Trace
 from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.errors import FailedPrecondition, PermissionDenied
 from moorage.wire.times import timestamp
 from moorage_chassis.db.tables import ServiceState
@@ -21,6 +22,9 @@ from moorage_instances import tables as instances
 from moorage_jobs import steering
 from moorage_jobs.restoring import answers, strangers
 from moorage_jobs.tables import SCHEMA, Stranger
+from moorage_volumes import life
+from moorage_volumes import restoring as volumes_restoring
+from moorage_volumes import tables as volumes
 from tests.services.test_run_life import FAILED, Jobs
 
 LATER = str(uuid.UUID(int=1))
@@ -114,3 +118,14 @@ async def test_a_host_takes_no_job_and_is_not_ended_until_its_caution_is_lifted(
         return removal.may_retire(host)
 
     assert await open_database("instances", instances.SCHEMA).write(story)
+
+
+async def test_a_volume_is_not_cleaned_up_for_a_time_in_which_it_may_have_been_used(open_database, clock):
+    def story(tx):
+        spec = VolumeSpec(name="data", backend="aws", region="r", size=1, auto_cleanup_duration=timedelta(hours=1))
+        volume = life.apply(tx, "main", spec)
+        volume.cleanup_at = tx.now - timedelta(days=1)
+        volumes_restoring.after_restore(tx)
+        return volume.cleanup_at
+
+    assert await open_database("volumes", volumes.SCHEMA).write(story) == clock.now + timedelta(hours=1)
