@@ -62,7 +62,7 @@ class Shipper:
                 async for _ in bell:
                     if folder in self._doubted:
                         self._doubted.remove(folder)
-                        stored = first_kept(folder)
+                        stored = max(start, first_kept(folder))
                     while stored < (size := spooled_size(folder)):
                         small = size - stored < CHUNK_SIZE
                         earlier, stored = stored, await self._append(attempt_id, folder, stored, resume_point)

@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -29,3 +31,10 @@ def files_in(folder):
 def copy_home(origin, home):
     for folder in ("keys", "db", "blobs"):
         shutil.copytree(origin.moorage.home / folder, home / folder)
+    for file in (home / "db").glob("*.db"):  # a restore would wait for one that was not given back
+        execute(home, file.stem, "UPDATE service_state SET lease_until = NULL")
+
+
+def execute(home, service, statement, *values):
+    with closing(sqlite3.connect(home / f"db/{service}.db")) as database, database:
+        database.execute(statement, values)

@@ -1,6 +1,4 @@
 import json
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,13 +7,8 @@ from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.backups.commands import copy_home, files_in, moorage
+from tests.backups.commands import copy_home, execute, files_in, moorage
 from tests.support.waiting import free_port
-
-
-def execute(home, service, statement):
-    with closing(sqlite3.connect(home / f"db/{service}.db")) as database, database:
-        database.execute(statement)
 
 
 def show_expired_certificate(home):

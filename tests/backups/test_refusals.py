@@ -3,16 +3,15 @@
 import gzip
 import io
 import json
-import sqlite3
 import tarfile
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from moorage_server import stores
 from moorage_server.backups import archive, target
-from tests.backups.commands import copy_home, files_in, moorage
+from tests.backups.commands import copy_home, execute, files_in, moorage
 
 
 def rewritten(file, *, manifest=None, more=None):
@@ -106,12 +105,11 @@ def test_only_force_replaces_an_installation_and_even_one_whose_files_are_damage
 
 def test_a_service_that_renews_its_lease_is_taken_for_running(origin, tmp_path, monkeypatch):
     def renew(*_):
-        with closing(sqlite3.connect(tmp_path / "db/jobs.db")) as database, database:
-            until = datetime.now(UTC) + timedelta(seconds=15)
-            database.execute("UPDATE service_state SET lease_until = ?", [f"{until:%Y-%m-%d %H:%M:%S.%f}"])
+        until = datetime.now(UTC) + timedelta(seconds=15)
+        execute(tmp_path, "jobs", "UPDATE service_state SET lease_until = ?", f"{until:%Y-%m-%d %H:%M:%S.%f}")
 
     copy_home(origin, tmp_path)
     renew()
-    monkeypatch.setattr(target.time, "sleep", renew)
+    monkeypatch.setattr(target, "time", SimpleNamespace(sleep=renew))
     assert "jobs service is running" in moorage(tmp_path, "restore", origin.file, "--force", code=1).stderr
     assert stores.leases(tmp_path / "db").keys() == {"jobs"}
