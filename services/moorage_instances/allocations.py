@@ -67,7 +67,9 @@ def _can_grant(gang: Gang, instances: Mapping[str, Instance], settled: Collectio
         instance = instances.get(claim.instance_id)
         if instance is None or instance.hardware is None or instance.contact != Contact.reachable:
             return False
-        if instance.drained or instance.removal_at or instance.order_id not in (None, gang.order_id):
+        if instance.drained or instance.caution or instance.removal_at:
+            return False
+        if instance.order_id not in (None, gang.order_id):
             return False
         taken = claimed[instance.id] | {blocks.Unit(holding.kind, holding.unit) for holding in instance.holdings}
         count = views.block_count_of(instance)

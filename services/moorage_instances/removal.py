@@ -37,12 +37,16 @@ def start(tx: Transaction, instance: Instance, *, force: bool, why: str = "") ->
             store.touch(tx, tx.session.get_one(Order, instance.order_id))
     if force and tx.actor and not instance.forced:
         journal.note(tx, instance, "It is removed by force")
+    if force and tx.actor:
+        instance.caution = ""
     instance.forced |= force
     store.publish(tx, instance, topics.MEMBERSHIP, topics.REMOVALS)
 
 
 def may_retire(instance: Instance) -> bool:
     """Whether its agent is to clean the host now, or its provider to end it."""
+    if instance.caution and instance.contact != Contact.lost:
+        return False
     return bool(instance.removal_at) and (instance.forced or not instance.holdings)
 
 

@@ -54,6 +54,7 @@ class Instance(Resource, Base):
     blocks: Mapped[int]  # 0: chosen from its hardware
     held_blocks: Mapped[int]  # how it was divided when its holdings began
     drained: Mapped[bool]
+    caution: Mapped[str] = mapped_column(default="")  # why it is left alone after a restore
 
     ssh: Mapped[SshHost | None] = mapped_column(Proto(SshHost))  # without its keys
     sealed_ssh: Mapped[bytes | None]

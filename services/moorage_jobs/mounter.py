@@ -22,6 +22,7 @@ from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_jobs import preparing, progress, store, topics
 from moorage_jobs.policy import Policy
+from moorage_jobs.restoring import strangers
 from moorage_jobs.surroundings import Surroundings
 from moorage_jobs.tables import ATTEMPTS, Attempt
 from moorage_jobs.volume_choice import USABLE, Shelf
@@ -86,6 +87,8 @@ def _compare(session: Session, volumes: Mapping[str, Volume]) -> tuple[Sequence[
         if is_usable and (key not in known or known[key].instance_id != use.instance_id):
             changes.begun.append(use)
     ended = [use for key, use in known.items() if key not in wanted and not use.released]
+    if ended and (occupied := strangers.count_by_host(session)):  # one of them may have the disk mounted
+        ended = [use for use in ended if use.instance_id not in occupied]
     finished = store.attempts_by_id(session, [use.attempt_id for use in ended]) if ended else {}
     for use in ended:
         changes.ended.append(use)

@@ -13,6 +13,7 @@ from moorage.api.jobs.v1.internal_pb2 import Preparations, ServiceRecord
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus, RunReason, RunStatus
+from moorage.api.jobs.v1.strangers_pb2 import Stranger as StrangerMessage
 from moorage_chassis.db.columns import Proto, ProtoEnum, new_registry
 from moorage_chassis.db.lifecycle import Lifecycle, Resource
 from moorage_chassis.db.migrate import Schema
@@ -318,6 +319,27 @@ class Tally(Base):
     status: Mapped[RunStatus.Enum.ValueType] = mapped_column(ProtoEnum(RunStatus.Enum), primary_key=True)
     runs: Mapped[int]
     retries: Mapped[int]
+
+
+class Answer(Base):
+    """A host that has told what it has run, since the last restore."""
+
+    __tablename__ = "answers"
+
+    instance_id: Mapped[str] = mapped_column(primary_key=True)
+
+
+class Stranger(Base):
+    """A job or a host that the restored records lack."""
+
+    __tablename__ = "strangers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    instance_id: Mapped[str] = mapped_column(index=True)
+    told: Mapped[StrangerMessage] = mapped_column(Proto(StrangerMessage))
+    ended: Mapped[bool]
+    let_go: Mapped[bool]
+    revision: Mapped[int]
 
 
 _RUN_ENDS = {RunStatus.pending, RunStatus.terminating, RunStatus.terminated, RunStatus.failed, RunStatus.done}

@@ -5,6 +5,7 @@ MOUNTS = "mounts"
 DEPLOY = "deploy"
 CONDUCT = "conduct"
 SERVICE_RECORDS = "services"
+STRANGERS = "strangers"
 DELETED_RUNS = "deleted"
 
 

@@ -55,10 +55,11 @@ TABLE = [
         ListWebhooks SetWebhook TestWebhook DeleteWebhook""",
     ),
     (from_rank("global admin"), "ListUsers CreateUser UpdateUser DeleteUser RotateSigningKey Scrape"),
+    (from_rank("global admin"), "ListStrangers LetStrangerGo"),
     (
         {"agent"},
         """Heartbeat DownloadBundle WatchAssignments ReportAttempts ReadSecrets DownloadUpload AppendLog PushSamples
-        WatchDials AnswerDial WatchDeletions ReportDeletion""",
+        WatchDials AnswerDial WatchDeletions ReportDeletion AnswerRollCall""",
     ),
     (set(), "CheckEnvoy Check DeltaAggregatedResources StreamLoadStats StreamMetrics"),
 ]

@@ -29,6 +29,8 @@ def _problems(host: Instance) -> Iterator[str]:
         yield from [host.problem] * bool(host.problem and host.HasField("rental"))
     elif host.contact != Contact.reachable:
         yield host.problem or host.status_message
+    if host.caution:
+        yield host.caution
     if hardware.gpu_problem:
         yield hardware.gpu_problem
     for index, gpu in enumerate(hardware.gpus):

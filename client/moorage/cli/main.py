@@ -63,6 +63,7 @@ COMMANDS = {
     "backup": "moorage_server.backup_commands:backup",
     "restore": "moorage_server.backup_commands:restore",
     "doctor": "moorage_server.doctor:doctor",
+    "strangers": "moorage.cli.strangers:strangers",
     "login": "moorage.cli.login:login",
     "logout": "moorage.cli.login:logout",
     "project": "moorage.cli.project:project",

@@ -37,6 +37,7 @@ from moorage.sdk.secrets import Secrets
 from moorage.sdk.sending import sendable
 from moorage.sdk.servers import find_profile
 from moorage.sdk.services import Services
+from moorage.sdk.strangers import Strangers
 from moorage.sdk.tunnels import Source, Tunnel, open_tunnel, unpack
 from moorage.sdk.volumes import Volumes
 from moorage.sdk.webhooks import Webhooks
@@ -89,6 +90,7 @@ class Client:
         self.webhooks = Webhooks(self._connection, self.project)
         self.accounts = Accounts(self._connection)
         self.users = Users(self._connection)
+        self.strangers = Strangers(self._connection)
         self.projects = Projects(self._connection, self.project)
         self.secrets = Secrets(self._connection, self.project)
 

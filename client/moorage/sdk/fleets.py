@@ -1,6 +1,6 @@
 """A project's fleets and hosts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.api.common.v1.sweep_pb2 import SweepResponse
@@ -62,8 +62,9 @@ class Fleets:
         request = pb.CreateInvitationRequest(**self._change(), name=name)
         return self._connection.call(lambda: self._stub.CreateInvitation(request))
 
-    def sweep(self, *, dry_run: bool = False) -> SweepResponse:
-        request = pb.SweepMachinesRequest(project=self._project, dry_run=dry_run)
+    def sweep(self, *, dry_run: bool = False, let_go: Iterable[str] = ()) -> SweepResponse:
+        """`let_go` has the ids of strangers that it is to remove too."""
+        request = pb.SweepMachinesRequest(project=self._project, dry_run=dry_run, let_go=let_go)
         return self._connection.call(lambda: self._stub.SweepMachines(request, timeout=SLOW_CALL))
 
     def _change(self) -> dict[str, Any]:

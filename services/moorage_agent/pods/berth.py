@@ -12,13 +12,12 @@ import grpc
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
 from moorage.api.instances.v1.berths_pb2 import Berth
-from moorage.api.jobs.v1.agent_pb2 import Assignment, Goal, WatchAssignmentsRequest
-from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
+from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest, Assignment, Goal, Trace
 from moorage.errors import FailedPrecondition
 from moorage.wire import pods
 from moorage.wire.backoff import Backoff
 from moorage.wire.channels import with_token
-from moorage.wire.watch import follow
+from moorage_agent.assignments import follow_assignments
 from moorage_agent.downloads import Downloads
 from moorage_agent.job_secrets import Secrets
 from moorage_agent.pods.attempt import PodAttempt, Surroundings
@@ -82,9 +81,8 @@ class BerthAgent:
             await asyncio.wait_for(asyncio.gather(*deliveries), DELIVERY_PATIENCE)
 
     async def _watch(self) -> None:
-        jobs = JobAgentServiceStub(self._control)
-        async for batch in follow(lambda at: jobs.WatchAssignments(WatchAssignmentsRequest(cursor=at)), Backoff()):
-            for assignment in batch.items:
+        async for batch in follow_assignments(self._control, self._answer):
+            for assignment in (each for each in batch.items if each.goal != Goal.GOAL_LEAVE):
                 self._apply(assignment)
             if batch.snapshot:
                 pod = await anext(self._around.watch.versions(self._berth.machine_id))
@@ -93,6 +91,11 @@ class BerthAgent:
                 for attempt_id in {*self._attempts, *earlier} - {assignment.attempt_id for assignment in batch.items}:
                     self._apply(Assignment(attempt_id=attempt_id, goal=Goal.GOAL_WITHDRAWN))
                 self._is_assigned.set()
+
+    async def _answer(self) -> AnswerRollCallRequest:
+        pod = await anext(self._around.watch.versions(self._berth.machine_id))
+        terms = Terms.of_pod(pod) if pod else None
+        return AnswerRollCallRequest(traces=[Trace(attempt_id=terms.attempt_id)] if terms else [])
 
     def _apply(self, assignment: Assignment) -> None:
         if (attempt := self._attempts.get(assignment.attempt_id)) is None:

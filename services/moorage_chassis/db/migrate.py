@@ -55,7 +55,7 @@ def migrate(dialect: Dialect, schema: Schema, world: World, then: Callable[[Conn
     with _transaction(dialect) as connection:
         dialect.begin_migration(connection)
         for part in (CHASSIS_SCHEMA, schema):
-            if _versions(connection, part) != [part.head]:
+            if versions_of(connection, part) != [part.head]:
                 upgrade(connection, part)
         if connection.scalar(select(tables.ServiceState.generation)) is None:
             connection.execute(insert(tables.ServiceState).values(generation=world.new_id()))
@@ -78,9 +78,9 @@ async def migrate_or_wait(dialect: Dialect, schema: Schema, world: World, servic
 
 def refuse_newer(dialect: Dialect, schema: Schema) -> None:
     """It changes nothing."""
-    known = [(part, _revisions(part)) for part in (CHASSIS_SCHEMA, schema)]
+    known = [(part, revisions_of(part)) for part in (CHASSIS_SCHEMA, schema)]
     with _transaction(dialect) as connection:
-        if any(not revisions.issuperset(_versions(connection, part)) for part, revisions in known):
+        if any(not revisions.issuperset(versions_of(connection, part)) for part, revisions in known):
             raise FailedPrecondition(NEWER)
 
 
@@ -94,26 +94,26 @@ def _transaction(dialect: Dialect) -> Iterator[Connection]:
         raise Unavailable(f"Cannot use the database {place}: {str(error.orig).strip()}") from error
 
 
-def _versions(connection: Connection, schema: Schema) -> list[str]:
+def versions_of(connection: Connection, schema: Schema) -> list[str]:
     """Asked without Alembic, which is slow to load and which a restart does not need."""
     versions = select(column("version_num", String)).select_from(table(schema.version_table))
     return list(connection.scalars(versions)) if inspect(connection).has_table(schema.version_table) else []
 
 
-def _revisions(schema: Schema) -> set[str]:
+def revisions_of(schema: Schema) -> set[str]:
     return {script.revision for script in schema.scripts().walk_revisions()}
 
 
-def upgrade(connection: Connection, schema: Schema) -> None:
+def upgrade(connection: Connection, schema: Schema, to: str = "head") -> None:
     from alembic.operations import Operations
     from alembic.runtime.migration import MigrationContext, MigrationStep
 
     scripts = schema.scripts()
 
     def steps(current: tuple[str, ...], _: MigrationContext) -> list[MigrationStep]:
-        if not _revisions(schema).issuperset(current):
+        if not revisions_of(schema).issuperset(current):
             raise FailedPrecondition(NEWER)
-        pending = reversed(list(scripts.iterate_revisions("head", current, implicit_base=True)))
+        pending = reversed(list(scripts.iterate_revisions(to, current, implicit_base=True)))
         return [MigrationStep.upgrade_from_script(scripts.revision_map, script) for script in pending]
 
     options = {"fn": steps, "version_table": schema.version_table, "target_metadata": schema.metadata}

@@ -148,7 +148,9 @@ class FleetApi:
         return await self._db.write(write, actor=caller.name)
 
     async def sweep_machines(self, request: pb.SweepMachinesRequest, caller: Caller) -> SweepResponse:
-        return await self._sweep.once(request.project, dry_run=request.dry_run, actor=caller.name)
+        if let_go := set(request.let_go):
+            caller.check_admin("let strangers go")
+        return await self._sweep.once(request.project, dry_run=request.dry_run, actor=caller.name, let_go=let_go)
 
     async def _change_fleet(self, request: Any, caller: Caller, change: Callable[[Transaction], Fleet]) -> pb.Fleet:
         def write(tx: Transaction) -> pb.Fleet:

@@ -9,13 +9,13 @@ from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStu
 from moorage.api.common.v1.allowance_pb2 import SetAllowancesRequest
 from moorage.api.instances.v1 import fleets_pb2, renting_pb2
 from moorage.api.instances.v1 import internal_pb2 as pb
-from moorage.errors import Unavailable
+from moorage.errors import NotFound, Unavailable
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_clouds.errors import Unsure
-from moorage_instances import allocations, membership, store, topics, views
+from moorage_instances import allocations, membership, restoring, store, topics, views
 from moorage_instances.renting import allowances
 from moorage_instances.renting.quotes import Quoter
 from moorage_instances.tables import Instance, Order
@@ -42,7 +42,18 @@ class InternalApi:
         return pb.ApplyPlanResponse(instances=changed)
 
     async def find_instance(self, request: pb.FindInstanceRequest, caller: Caller) -> fleets_pb2.Instance:
-        return await self._db.read(lambda session: views.instance_message(session.get_one(Instance, request.id)))
+        if instance := await self._db.read(
+            lambda session: store.instances_by_id(session, [request.id]).get(request.id)
+        ):
+            return views.instance_message(instance)
+        raise NotFound("There is no instance of that id.")
+
+    async def set_caution(self, request: pb.SetCautionRequest, caller: Caller) -> fleets_pb2.Instance:
+        def write(tx: Transaction) -> fleets_pb2.Instance:
+            restoring.set_caution(tx, instance := tx.session.get_one(Instance, request.id), request.caution)
+            return views.internal_message(instance, self._vault)
+
+        return await self._db.write(write)
 
     async def watch_orders(
         self, request: pb.WatchOrdersRequest, caller: Caller

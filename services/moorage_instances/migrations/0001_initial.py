@@ -73,6 +73,7 @@ def upgrade() -> None:
         sa.Column("blocks", sa.BigInteger(), nullable=False),
         sa.Column("held_blocks", sa.BigInteger(), nullable=False),
         sa.Column("drained", sa.Boolean(), nullable=False),
+        sa.Column("caution", sa.String(), nullable=False),
         sa.Column("ssh", sa.LargeBinary(), nullable=True),
         sa.Column("sealed_ssh", sa.LargeBinary(), nullable=True),
         sa.Column("ssh_revision", sa.BigInteger(), nullable=False),

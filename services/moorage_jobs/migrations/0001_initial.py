@@ -14,6 +14,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_allowances")),
     )
     op.create_table(
+        "answers",
+        sa.Column("instance_id", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("instance_id", name=op.f("pk_answers")),
+    )
+    op.create_table(
         "litter",
         sa.Column("key", sa.String(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
@@ -67,6 +72,17 @@ def upgrade() -> None:
     op.create_index(op.f("ix_runs_project_active_sequence"), "runs", ["project", "active", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_project_sequence"), "runs", ["project", "sequence"], unique=False)
     op.create_index(op.f("ix_runs_revision"), "runs", ["revision"], unique=False)
+    op.create_table(
+        "strangers",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("instance_id", sa.String(), nullable=False),
+        sa.Column("told", sa.LargeBinary(), nullable=False),
+        sa.Column("ended", sa.Boolean(), nullable=False),
+        sa.Column("let_go", sa.Boolean(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_strangers")),
+    )
+    op.create_index(op.f("ix_strangers_instance_id"), "strangers", ["instance_id"], unique=False)
     op.create_table(
         "tallies",
         sa.Column("project", sa.String(), nullable=False),
