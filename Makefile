@@ -7,7 +7,7 @@ GOOGLE_PROTOS := build/googleapis/google/api
 # Where Debian keeps Go's libraries.
 GO_LIBRARIES ?= /usr/share/gocode
 
-.PHONY: setup demo test lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example breaking
+.PHONY: setup demo test lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example wheels breaking
 
 setup: .venv/installed $(ASYNC_SDK) $(GOOGLE_PROTOS)
 
@@ -48,6 +48,9 @@ go-example: stubs-go
 	@mkdir -p build/gopath/src && ln -sfn ../../stubs/go build/gopath/src/moorage-stubs
 	cd examples/go && GO111MODULE=off CGO_ENABLED=0 GOPATH="$(CURDIR)/build/gopath:$(GO_LIBRARIES)" \
 		go build -o "$(CURDIR)/build/go-example"
+
+wheels: setup
+	$(BIN)/python scripts/fetch_wheels.py
 
 breaking: setup
 	@BUF="$(BIN)/buf" sh scripts/check_breaking.sh "$(AGAINST)"

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from moorage.api.common.v1 import diagnostics_pb2, events_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage_chassis.db.journal import JournalApi
-from moorage_chassis.db.migrate import migrate
+from moorage_chassis.db.migrate import migrate_or_wait
 from moorage_chassis.leader import RENEW_EVERY, lead
 from moorage_chassis.rpc import standard
 from moorage_chassis.rpc.access import Access
@@ -23,7 +23,7 @@ async def host(chassis: Chassis, service: Service) -> AsyncIterator[None]:
     wiring = chassis.wiring
     try:
         if service.schema:
-            migrate(chassis.db.dialect, service.schema, chassis.world)
+            await migrate_or_wait(chassis.db.dialect, service.schema, chassis.world, chassis.wiring.name)
         if service.prepare:
             await service.prepare()
         access = Access(wiring.service_key, chassis.world, chassis.peer("accounts"))

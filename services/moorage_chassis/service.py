@@ -86,7 +86,8 @@ class Chassis:
 
     def sibling(self, address: str) -> grpc.aio.Channel:
         """To one replica. A channel that is dropped closes once its calls have ended."""
-        self._siblings[address] = self._siblings.pop(address) if address in self._siblings else self.world.dial(address)
+        dial = self.world.dial_one or self.world.dial
+        self._siblings[address] = self._siblings.pop(address) if address in self._siblings else dial(address)
         if len(self._siblings) > KEPT_SIBLINGS:
             del self._siblings[next(iter(self._siblings))]
         return self._siblings[address]

@@ -24,6 +24,8 @@ class World:
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     random: Random = field(default_factory=SystemRandom)
     dial: Callable[[str], grpc.aio.Channel] = channels.dial
+    dial_one: Callable[[str], grpc.aio.Channel] | None = None
+    """For a particular replica, where `dial` balances."""
     executor: Callable[[int, str], Executor] = ThreadPoolExecutor
 
     def new_id(self) -> str:

@@ -58,6 +58,7 @@ async def hosting(names: Sequence[str], layout: Layout, settings: Settings, netw
         plugins = () if TAKE_SPECS.isdisjoint(names) else settings.plugins
         policies = await stack.enter_async_context(Policies(plugins, settings.plugin_timeout).running())
         own_identity = identity(layout, settings)
+        dial = partial(peers.dial, identity=own_identity)
         for name in names:
             address = network.own_address(name)
             wiring = Wiring(
@@ -77,7 +78,7 @@ async def hosting(names: Sequence[str], layout: Layout, settings: Settings, netw
                 max_calls=settings.max_calls,
                 shutdown_delay=settings.shutdown_delay,
             )
-            chassis = Chassis(wiring, World(dial=partial(peers.dial, identity=own_identity)), policies)
+            chassis = Chassis(wiring, World(dial=dial, dial_one=partial(dial, is_one=True)), policies)
             await stack.enter_async_context(host(chassis, build(name, chassis, settings, layout, network.envoy)))
         if len(chassis.vault.key_ids) > 1:
             log.warning("a rotation of the encryption key was cut short: run `moorage rotate-key encryption` again")

@@ -92,7 +92,7 @@ class DockerEngine(Images):
 def root_file_system(files=None, host_paths=()):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-        for path in {*map(os.path.normpath, (*_with_libraries(program("busybox")), *host_paths))}:
+        for path in {*map(os.path.normpath, (*with_libraries(program("busybox")), *host_paths))}:
             tar.add(path)
         applets = subprocess.check_output([program("busybox"), "--list"], text=True).split()
         for applet in set(applets) - {"busybox", "bash"}:
@@ -114,7 +114,7 @@ def python_contents():
     modules = [path for path in library.iterdir() if not path.name.startswith(unneeded)]
     programs = [python, find_uv_bin(), shutil.which("bash"), *(library / "lib-dynload").glob("*.so")]
     links = {"bin/bash": Path(shutil.which("bash")), "usr/local/bin/uv": Path(find_uv_bin()), "bin/python3": python}
-    return {"files": links, "host_paths": [*map(str, modules), *_with_libraries(*programs)]}
+    return {"files": links, "host_paths": [*map(str, modules), *with_libraries(*programs)]}
 
 
 def configure_registry(folder):
@@ -125,7 +125,7 @@ def configure_registry(folder):
     )
 
 
-def _with_libraries(*programs):
+def with_libraries(*programs):
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
     return {*map(str, programs), *re.findall(r"(/\S+) \(0x", listing)}
 

@@ -48,6 +48,7 @@ MISSING = {
         + _programs("etcd", "kube-apiserver", "kubelet", "kubectl", "containerd", "ctr", "gcc", "openssl", "ssh")
         + ["CNI's plugins"] * (not Path("/usr/lib/cni/bridge").exists())
     ),
+    "manifests": lambda: _programs("coredns", "kube-proxy", "iptables", "docker") + _made("wheels", "wheels"),
     "grpcurl": lambda: _programs("grpcurl"),
     "acme": lambda: _programs("pebble", "pebble-challtestsrv"),
     "curl": lambda: _programs("curl"),

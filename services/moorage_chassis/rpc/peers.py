@@ -17,9 +17,9 @@ ACCEPTING = "moorage.accepting"
 PING_SECONDS = 10
 
 _BALANCED = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ACCEPTING}}
+_BALANCING = {"grpc.service_config": json.dumps(_BALANCED)}
 _OPTIONS = {
     **dict(channels.CHANNEL_OPTIONS),
-    "grpc.service_config": json.dumps(_BALANCED),
     "grpc.service_config_disable_resolution": 1,
     "grpc.dns_min_time_between_resolutions_ms": 1000,
     # A frozen replica must stop getting its share of the calls about when its lease runs out.
@@ -52,10 +52,11 @@ class Identity:
         return context
 
 
-def dial(address: str, identity: Identity | None = None) -> grpc.aio.Channel:
+def dial(address: str, identity: Identity | None = None, *, is_one: bool = False) -> grpc.aio.Channel:
+    """With `is_one` no other replica will do, so it is called even once it has been told to stop."""
     if addresses.is_socket(address):
         return channels.dial(address)
-    target, options = addresses.target(address), list(_OPTIONS.items())
+    target, options = addresses.target(address), list((_OPTIONS if is_one else _OPTIONS | _BALANCING).items())
     if identity is None:
         return grpc.aio.insecure_channel(target, options)
     options.append(("grpc.ssl_target_name_override", SERVICES_NAME))
