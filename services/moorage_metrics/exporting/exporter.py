@@ -43,13 +43,14 @@ class Exporter:
     async def scrape(self, project: str) -> AsyncGenerator[bytes, None]:
         """An empty project stands for all, and for the server itself."""
         now, names = self._chassis.world.now(), list(self._chassis.wiring.peers)
-        reports = asyncio.gather(*map(self._reports_of, names))
+        reports = {name: asyncio.create_task(self._reports_of(name)) for name in names}
         try:
             frames, relays = await self._chassis.db.read(partial(self._fresh, now=now))
             of_jobs = await run_in(self._thread, lambda: self._job_families(project, frames, relays, now))
-            by_service = dict(zip(names, await reports, strict=True))
+            by_service = {name: await report for name, report in reports.items()}
         finally:
-            reports.cancel()
+            for report in reports.values():
+                report.cancel()
         pieces = _joined(chain(_service_families(by_service, project), of_jobs))
         while piece := await run_in(self._thread, lambda: next(pieces, b"")):
             yield piece

@@ -1,0 +1,1 @@
+"""Generated and malformed requests, and a server that may be sent any of them."""
