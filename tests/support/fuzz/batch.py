@@ -15,7 +15,7 @@ from tests.support.fuzz.mutation import Mutator
 from tests.support.fuzz.scene import METHODS
 
 CALLERS = 16
-# What takes things away comes late, so that the rest finds them. Each stage is followed by a look at what it left.
+# What takes things away comes late, so that the rest finds them. Reads in between look at what the writes have left.
 LATER_STAGES = (
     r"ReportAttempts|ReportDeletion|RequeueRun|ReleaseRun",
     r"Heartbeat|DrainInstance|StopRun|UpdateUser|Remove.*|Revoke.*|Evict.*",
@@ -57,7 +57,7 @@ class Batch:
             odd = [call for method in matching(stage) for call in self._odd(scene, mutator, method, each)]
             for calls in (valid, odd) if stage == stages[0] else (odd, valid):
                 self._send(calls)
-            if stage in stages[:3]:
+            if stage in (stages[0], stages[2]):
                 self._send([self._valid(scene, method) for method in matching(READS)])
         for method in map(METHODS.get, LAST_STAGES):
             self._send([*self._odd(scene, mutator, method, min(each, 3)), self._valid(scene, method)])

@@ -15,6 +15,7 @@ from moorage import Client
 from moorage.api.common.v1 import access_pb2
 from moorage.api.common.v1.access_pb2 import Permission
 from moorage.api.instances.v1.agent_pb2 import JoinToken
+from moorage.api.jobs.v1.runs_pb2 import VERDICT_FREE
 from moorage.api.proxy.v1.gateways_pb2 import EnvoyTicket
 from moorage.sdk.client import FINAL_STATUSES
 from moorage.wire.contracts import public_services
@@ -83,6 +84,7 @@ class Scene:
         self._do("SetWebhook", spec=SPECS["WebhookSpec"][0])
         self._do("SetLimit", spec=SPECS["LimitSpec"][0])
         self._do("CreateUpload", upload=UPLOAD, data=_base64(DATA))
+        until(self._has_room, "the scheduler's word of the host")
         files = {"files": [{"path": "file", "upload": UPLOAD["digest"]}]}
         runs = [self._do("ApplyRun", spec={"name": name, **RUNS[name], **files}) for name in LIVE_RUNS]
         self._service = self._do("ApplyRun", spec={"name": "web", **RUNS["web"], "priority": 1}).id  # to roll back
@@ -92,6 +94,9 @@ class Scene:
         things = (*runs, fleet, joined.instance)
         self.known = [self._user, self._volume, self._cursor, self._cursor.partition(":")[0], "data", "edge", "aws"]
         self.known += [*(thing.name for thing in things), *(thing.id for thing in things), *self._attempts]
+
+    def _has_room(self):
+        return any(each.verdict == VERDICT_FREE for each in self._do("PlanRun", spec=RUNS["task"]).candidates)
 
     @staticmethod
     def _placed(client):
