@@ -23,6 +23,8 @@ EVENTS = 10
 PATHS = ("/?", "/?", "/?pause=0.7&", f"/events?count={EVENTS}&pause=0.3&")
 # After a link is mended, TCP, the agent and Envoy's health checks each take a while to notice.
 AFTER_A_CUT = 15
+TO_GO = 5
+"""From SIGTERM until a replica ends its tunnels."""
 SLEEPY = {"replicas": "0..1", "scaling": {"metric": "rps", "target": 100, "window": "30s", "scale_down_delay": "1s"}}
 
 
@@ -32,6 +34,10 @@ class Loss(NamedTuple):
     start: float
     end: float
     is_before_routes: bool
+
+    @property
+    def is_cut_short(self):
+        return "connection termination" in self.what or "IncompleteRead" in self.what
 
 
 class Traffic:
@@ -68,19 +74,14 @@ class Traffic:
             self._farm.client.stop(served.name)
 
     def problems(self, spells):
-        """No promise covers a request on an Envoy that is killed or has no routes yet, or to a host that is cut off."""
         for loss in self._losses:
-            near = [each for each in spells if each.start <= loss.end and loss.start <= each.end + AFTER_A_CUT]
-            kills = [each.start for each in near if (each.kind, each.target) == ("kill an Envoy", loss.envoy)]
-            if any(loss.start - 1 <= time for time in kills):
-                self.counts["requests lost with a killed Envoy"] += 1
-            elif loss.is_before_routes:
-                self.counts["requests refused by a new Envoy that proxy had not reached yet"] += 1
-            elif any(each.kind == "cut a link" and each.target in SERVING_HOSTS for each in near):
-                self.counts["requests lost while a replica's host was cut off"] += 1
+            if excuse := _excuse(loss, spells):
+                self.counts[excuse] += 1
             else:
                 self.counts["requests dropped"] += 1
-                faults = [f"{each.kind} {each.target}" for each in near if loss.start <= each.end]
+                faults = [
+                    f"{each.kind} {each.target}" for each in spells if loss.start <= each.end and each.start <= loss.end
+                ]
                 yield f"dropped from {loss.start:.1f}s to {loss.end:.1f}s on {loss.envoy}: {loss.what}, during {faults}"
 
     def _change(self, served, **keys):
@@ -156,3 +157,19 @@ class Traffic:
             connection.request("GET", served.path + path, headers={"Authorization": f"Bearer {self._farm.token}"})
             reply = connection.getresponse()
             return reply.status, reply.read()
+
+
+def _excuse(loss, spells):
+    """The fault that no promise covers, if one struck at that time. A drop that fell into such a time would be missed."""
+    if loss.is_before_routes:
+        return "requests refused by a new Envoy that proxy had not reached yet"
+    for spell in (each for each in spells if each.start <= loss.end):
+        if (spell.kind, spell.target) == ("kill an Envoy", loss.envoy) and loss.start <= spell.start + 1:
+            return "requests lost with a killed Envoy"
+        if spell.kind == "cut a link" and spell.target in SERVING_HOSTS and loss.start <= spell.end + AFTER_A_CUT:
+            return "requests lost while a replica's host was cut off"
+        # An Envoy uses a tunnel until it has found the direct way, and that leads through proxy and an Envoy.
+        is_on_the_way = spell.target.startswith(("proxy", "envoy")) and spell.target != loss.envoy
+        if is_on_the_way and loss.is_cut_short and loss.start <= spell.start + TO_GO:
+            return "requests cut short, presumably in a tunnel, as a replica of proxy or the other Envoy went away"
+    return ""
