@@ -7,6 +7,7 @@ import pytest
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.agent_pb2 import ReportAttemptsRequest
+from moorage.wire.channels import MAX_REQUEST_SIZE
 from tests.support.fuzz import oversize
 from tests.support.fuzz.batch import Batch
 from tests.support.fuzz.scene import METHODS, Scene
@@ -36,17 +37,19 @@ def send(server, scene, name, *requests):
 
 
 def test_a_call_without_a_message_is_answered(server, scene):
-    assert send(server, scene, "GetRun").code == send(server, scene, "WatchRun").code == "INVALID_ARGUMENT"
+    assert {send(server, scene, name).message for name in ("SignOut", "WatchRun")} == {"The call has no request."}
 
 
 def test_past_a_limit_the_refusal_names_it_and_takes_little_memory(server, scene):
     server.forget_peak("server")
     before = server.memory("server", "VmRSS")
 
-    assert "4194304" in send(server, scene, "ApplyRun", oversize.too_large()).message
+    assert "4194304" in send(server, scene, "SignOut", oversize.too_large()).message
     for name, most in (("ApplyPipeline", "20,000"), ("ReportAttempts", "250,000")):
         _, crowd = next(oversize.crowds(METHODS[name].input_type))
         assert send(server, scene, name, crowd).message == f"A request may hold at most {most} values."
+    for _ in range(40):
+        assert send(server, scene, "GetRun", bytes(MAX_REQUEST_SIZE)).code == "INVALID_ARGUMENT"
     body = json.dumps({"spec": {"commands": ["x" * (1 << 20)]}})
     assert server.request("POST", "/v1/projects/quick/runs", body, server.token)[0] == 413
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.sdk.client import FINAL_STATUSES
 from moorage.wire.channels import OWN_NAME
+from moorage_server.served_envoy import GRACE
 from tests.support.serving import Served
 from tests.support.soak.farm import SERVING_HOSTS
 from tests.support.soak.timing import PATIENCE, eventually, holds_within, now, tell
@@ -160,12 +161,17 @@ class Traffic:
 
 
 def _excuse(loss, spells):
-    """The fault that no promise covers, if one struck at that time. A drop that fell into such a time would be missed."""
+    """The fault that no promise covers, if one struck then. A true drop at such a time would be missed."""
     if loss.is_before_routes:
         return "requests refused by a new Envoy that proxy had not reached yet"
     for spell in (each for each in spells if each.start <= loss.end):
         if (spell.kind, spell.target) == ("kill an Envoy", loss.envoy) and loss.start <= spell.start + 1:
             return "requests lost with a killed Envoy"
+        if (spell.kind, spell.target) == (
+            "restart an Envoy",
+            loss.envoy,
+        ) and loss.start < spell.start + GRACE < loss.end:
+            return f"requests that outlasted a leaving Envoy's {GRACE:g} s of grace"
         if spell.kind == "cut a link" and spell.target in SERVING_HOSTS and loss.start <= spell.end + AFTER_A_CUT:
             return "requests lost while a replica's host was cut off"
         # An Envoy uses a tunnel until it has found the direct way, and that leads through proxy and an Envoy.
