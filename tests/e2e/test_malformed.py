@@ -48,7 +48,7 @@ def test_past_a_limit_the_refusal_names_it_and_takes_little_memory(server, scene
     for name, most in (("ApplyPipeline", "20,000"), ("ReportAttempts", "250,000")):
         _, crowd = next(oversize.crowds(METHODS[name].input_type))
         assert send(server, scene, name, crowd).message == f"A request may hold at most {most} values."
-    for _ in range(30):
+    for _ in range(40):
         assert send(server, scene, "GetRun", bytes(MAX_REQUEST_SIZE)).code == "INVALID_ARGUMENT"
     body = json.dumps({"spec": {"commands": ["x" * (1 << 20)]}})
     assert server.request("POST", "/v1/projects/quick/runs", body, server.token)[0] == 413

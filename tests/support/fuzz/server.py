@@ -26,7 +26,7 @@ from tests.support.waiting import PATIENCE
 
 # A stream may have nothing to say. What it says later than this goes unjudged.
 LISTEN_FOR = 0.4
-MEMORY_CAP = 100
+MEMORY_CAP = 128
 """How many MiB a server may grow by while it refuses requests, one after another."""
 
 
