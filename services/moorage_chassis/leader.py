@@ -42,10 +42,9 @@ async def lead(db: Database, replica: str, duties: Sequence[Duty]) -> None:
     while True:
         term = await _win_lease(db, replica)
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(_keep_lease(term))
-                for duty in duties:
-                    tasks.create_task(duty(term))
+            # In a task of its own. On Python 3.11, a group that has failed leaves its task marked as cancelled, and
+            # before 3.11.3 the next timeout would then end that task without a word.
+            await asyncio.create_task(_serve(term, duties))
         except* Deposed:
             log.warning("another replica has taken over as the leader")
         finally:
@@ -70,6 +69,13 @@ async def _win_lease(db: Database, replica: str) -> Term:
                 if epoch := await db.write(lambda tx: claim(tx, replica)):
                     return Term(db, epoch)
             await alarm.wait(RENEW_EVERY)
+
+
+async def _serve(term: Term, duties: Sequence[Duty]) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_keep_lease(term))
+        for duty in duties:
+            tasks.create_task(duty(term))
 
 
 async def _keep_lease(term: Term) -> None:

@@ -9,6 +9,8 @@ from moorage_proxy.landscape import HOST_CHECK, PORT_CHECK, Site, check_name
 from moorage_proxy.stats import Stats
 from moorage_proxy.steering.envoys import Envoy, Envoys
 
+MOST = 10**9
+
 
 class Tally:
     def __init__(self, envoys: Envoys) -> None:
@@ -53,10 +55,15 @@ class Tally:
 
     def _add(self, envoy: Envoy, service_id: str, name: str, statistic: str, metric: Metric, now: float) -> None:
         if statistic in names.UNDER_WAY:
-            envoy.under_way.setdefault(service_id, {})[name] = count = int(metric.gauge.value)
+            envoy.under_way.setdefault(service_id, {})[name] = count = _count(metric.gauge.value)
             if count:
                 self.stats.count(service_id, now, busy=count * names.REPORT_EVERY)
         elif metric.histogram.sample_count:
             self.stats.time(service_id, now, metric.histogram)
-        elif count := int(metric.counter.value):
+        elif count := _count(metric.counter.value):
             self.stats.count(service_id, now, requests=-count if statistic == names.RETRIES else count)
+
+
+def _count(reported: float) -> int:
+    """A joined Envoy may send any double."""
+    return int(reported) if 0 <= reported <= MOST else 0

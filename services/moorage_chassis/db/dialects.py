@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Protocol
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.schema import CreateSchema
 
@@ -118,7 +118,8 @@ class Postgres:
     def begin_migration(self, connection: Connection) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(self._schema.encode()))))
         # CREATE SCHEMA IF NOT EXISTS would need a right that a role with a ready-made schema lacks.
-        if connection.scalar(select(func.current_schema())) is None:
+        # And current_schema() would answer from a cache that is older than the lock.
+        if not inspect(connection).has_schema(self._schema):
             connection.execute(CreateSchema(self._schema))
 
     def announce(self, connection: Connection, topics: Collection[str]) -> None:

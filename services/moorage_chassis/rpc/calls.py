@@ -22,7 +22,7 @@ from moorage.wire.status import from_rpc_error, to_status, trailers_of
 from moorage_chassis.rpc.access import ROLE_FOR, Access, Caller, Claim
 from moorage_chassis.rpc.load import Load
 from moorage_chassis.rpc.passing import Dial, Locator, pass_on, replayed
-from moorage_chassis.rpc.requests import check_request
+from moorage_chassis.rpc.requests import MAX_REPORTED_VALUES, MAX_VALUES, check_request, check_weight, mend_report
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.telemetry import Telemetry
 from moorage_chassis.world import World
@@ -116,6 +116,8 @@ class Dispatcher:
                     return None
                 status = to_status(error := (deadline.expired() and call.objection()) or _explain(failure, method))
                 code = error.code
+                # It is part of a cycle, and its frames would keep the request until garbage is next collected.
+                failure.__traceback__ = failure.__context__ = None
                 await context.abort(grpc.StatusCode[code], status.message, trailers_of(status, error))
             finally:
                 self.telemetry.requests.labels(method.full_name, code).inc()
@@ -123,7 +125,8 @@ class Dispatcher:
                     elapsed = asyncio.get_running_loop().time() - started
                     self.telemetry.request_seconds.labels(method.full_name).observe(elapsed)
 
-        arity = "_".join("stream" if side else "unary" for side in (method.client_streaming, method.server_streaming))
+        # gRPC would never answer a unary call that has no message, so `run` reads that itself.
+        arity = "stream_stream" if method.server_streaming else "stream_unary"
         # Requests stay bytes until the token has been checked.
         return getattr(grpc, f"{arity}_rpc_method_handler")(serve, None, lambda reply: reply.SerializeToString())
 
@@ -155,6 +158,8 @@ class _Call:
         method, metadata = self._rpc.method, dict(context.invocation_metadata() or ())
         if self._rpc.permission not in (OPEN_TO_ALL, Permission.PERMISSION_INVITED):
             await self._admit(Claim(str(metadata.get("authorization", "")), self._rpc.permission))
+        if not method.client_streaming and not isinstance(raw := await context.read(), bytes):
+            raise InvalidArgument("The call has no request.")  # or it was too large, or its caller has hung up
         caller, name = self._caller, f"{method.containing_service.full_name}/{method.name}"
         if self._rpc.is_stream and caller and caller.expires:
             self.end_in((caller.expires - self._dispatcher.world.now()).total_seconds())
@@ -203,11 +208,17 @@ class _Call:
         return None
 
     async def _parse(self, raw: bytes | None) -> Message:
+        kind = self._caller.kind if self._caller else Kind.USER
+        if kind != Kind.SERVICE:
+            most = MAX_VALUES if kind == Kind.USER else MAX_REPORTED_VALUES
+            check_weight(raw or b"", self._rpc.method.input_type, most)
         try:
             request: Any = self._rpc.request_type.FromString(raw or b"")
         except DecodeError:
             raise InvalidArgument(f"The request is not a valid {self._rpc.method.input_type.name}.") from None
-        if self._caller is None or self._caller.kind == Kind.USER:
+        if kind == Kind.AGENT:
+            mend_report(request)
+        elif kind == Kind.USER:
             check_request(request)
             if self._claim and self._claim.project is None and self._claim.permission in ROLE_FOR:
                 await self._admit(replace(self._claim, project=request.project))

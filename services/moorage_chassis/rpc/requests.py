@@ -1,4 +1,4 @@
-"""Checks that every request from a user passes before a handler sees it."""
+"""Checks that every request from outside passes before a handler sees it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,25 +7,50 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from moorage.errors import InvalidArgument, Violation
+from moorage_chassis.rpc.weighing import has_more_values
 
 MAX_VALUES = 20_000
+MAX_REPORTED_VALUES = 250_000
+"""For agents and Envoys."""
 # From the year 1970 to 9999 as times, and up to a century as durations: what every later step can hold.
 _SECONDS = {"google.protobuf.Timestamp": range(253_402_300_800), "google.protobuf.Duration": range(3_155_760_001)}
+
+
+def check_weight(raw: bytes, descriptor: Any, most: int) -> None:
+    if has_more_values(raw, descriptor, most):
+        raise _too_many(most)
 
 
 def check_request(request: Message) -> None:
     """Refuses what no field may hold, and fields that this server does not know and so would not honour."""
     for count, (path, value) in enumerate(_walk("", request)):
         if count > MAX_VALUES:
-            raise InvalidArgument(f"A request may hold at most {MAX_VALUES:,} values.")
+            raise _too_many(MAX_VALUES)
         if problem := _problem(value):
             raise InvalidArgument.of(Violation(path or "request", problem))
+
+
+def mend_report(message: Any) -> None:
+    """An agent quotes its host's programs, and would repeat a refused report for ever. So NULs are dropped."""
+    for field, content in message.ListFields():
+        if field.type == field.TYPE_STRING and not field.is_repeated:
+            if "\0" in content:
+                setattr(message, field.name, content.replace("\0", ""))
+        elif field.message_type and not field.message_type.GetOptions().map_entry:
+            for item in content if field.is_repeated else (content,):
+                if problem := _time_problem(item):
+                    raise InvalidArgument.of(Violation(field.name, problem))
+                mend_report(item)
 
 
 def check_span(message: Any, path: str = "") -> None:
     """For one with a `start_time` and an `end_time`."""
     if message.HasField("end_time") and message.end_time.ToNanoseconds() < message.start_time.ToNanoseconds():
         raise InvalidArgument.of(Violation(f"{path}end_time", "must not be before `start_time`"))
+
+
+def _too_many(most: int) -> InvalidArgument:
+    return InvalidArgument(f"A request may hold at most {most:,} values.")
 
 
 def _problem(value: Any) -> str:
@@ -35,8 +60,11 @@ def _problem(value: Any) -> str:
         return ""
     if unknown := UnknownFieldSet(value):
         return f"has a field (number {unknown[0].field_number}) that this server does not know. Upgrade the server"
-    time: Any = value
-    seconds = _SECONDS.get(value.DESCRIPTOR.full_name)
+    return _time_problem(value)
+
+
+def _time_problem(time: Any) -> str:
+    seconds = _SECONDS.get(time.DESCRIPTOR.full_name)
     if seconds and (time.seconds not in seconds or time.nanos not in range(10**9)):
         return "is negative or too large"
     return ""

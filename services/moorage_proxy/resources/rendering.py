@@ -1,5 +1,6 @@
 """The landscape as one Envoy's snapshot."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -23,6 +24,9 @@ from moorage_proxy.resources.clusters import Target
 from moorage_proxy.resources.routes import Destination
 from moorage_proxy.steering.snapshot import DOMAINS, PATHS, Kind, Resource, Snapshot
 
+# envoy-data-plane completes each class on its first use, and fails if two threads do that at once.
+_TURN = threading.Lock()
+
 
 class Viewer(NamedTuple):
     credential_id: str
@@ -33,7 +37,8 @@ class Viewer(NamedTuple):
 
 
 def render(landscape: Landscape, viewer: Viewer) -> Snapshot:
-    return _Rendering(landscape, viewer).snapshot()
+    with _TURN:
+        return _Rendering(landscape, viewer).snapshot()
 
 
 class _Rendering:

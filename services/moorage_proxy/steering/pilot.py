@@ -99,7 +99,8 @@ class Pilot:
 
     def _listening(self) -> Listening:
         fields = self._envoy.node.metadata.fields
-        ports = (int(fields[key].number_value) % (1 << 16) for key in ("http_port", "https_port", "paths_port"))
+        numbers = (fields[key].number_value for key in ("http_port", "https_port", "paths_port"))
+        ports = (int(number) if 0 <= number < 1 << 16 else 0 for number in numbers)
         listening = Listening(fields["host"].string_value, next(ports), next(ports))
         if self._envoy.credential_id != OWN_ENVOY:
             return listening
