@@ -47,17 +47,18 @@ class Alarm:
 
 class Wakeups:
     def __init__(self) -> None:
-        self._alarms: dict[str, set[Alarm]] = {}
+        self._alarms: dict[str, dict[Alarm, None]] = {}
+        """In the order in which they subscribed, so that a simulation can be replayed."""
 
     @contextmanager
     def subscribe(self, topic: str) -> Iterator[Alarm]:
         """Subscribe before reading, or a change in between goes unnoticed."""
         alarm = Alarm()
-        self._alarms.setdefault(topic, set()).add(alarm)
+        self._alarms.setdefault(topic, {})[alarm] = None
         try:
             yield alarm
         finally:
-            self._alarms[topic].remove(alarm)
+            del self._alarms[topic][alarm]
             if not self._alarms[topic]:
                 del self._alarms[topic]
 

@@ -1,0 +1,34 @@
+"""Ways to break the product on purpose, which show that the simulation can fail."""
+
+from unittest.mock import patch
+
+from moorage_chassis.leader import Term
+from moorage_instances.renting.sweep import MachineSweep
+from tests.simulation.cloud import Machines
+
+
+def epoch_check():
+    """A leader's writes are not fenced."""
+    return patch.object(Term, "write", lambda term, work: term.db.write(work))
+
+
+def request_id():
+    """A repeated submit is taken for a new one."""
+    return patch("moorage_jobs.api.runs.once", lambda tx, vault, caller_id, request, act: act())
+
+
+def client_token():
+    """A repeated request for a machine makes another, as if the provider had not been sent its token."""
+    return patch.object(Machines, "made_before", lambda machines, launch: None)
+
+
+def sweep():
+    """The sweep finds nothing."""
+
+    async def find_nothing(sweep, place, **options):
+        return []
+
+    return patch.object(MachineSweep, "sweep_region", find_nothing)
+
+
+SABOTAGES = {"epoch-check": epoch_check, "request-id": request_id, "client-token": client_token, "sweep": sweep}
