@@ -17,6 +17,8 @@ REGION = "us-east-1"
 ZONES = ["us-east-1a", "us-east-1b"]
 # The settings' `cloud_lag`. A request takes effect within one half of it, and is listed within the other.
 LAG = 20
+# Most calls are these, and faults would otherwise seldom strike any other.
+POLLS = ("find", "things", "owned")
 
 
 @dataclass(eq=False)
@@ -52,14 +54,15 @@ def call(method):
     @wraps(method)
     def faulty(self, *arguments, **options):
         stage, caller, name = self._stage, PROCESS.get(), method.__qualname__
-        caller.may_crash("crash-before-cloud-call", name)
+        weight = 0.5 if method.__name__ in POLLS else 2
+        caller.may_crash("crash-before-cloud-call", name, weight)
         if stage.strikes("cloud-fails", caller.name, name):
             raise Unsure("it is throttled")
         try:
             return method(self, *arguments, **options)
         finally:
-            caller.may_crash("crash-after-cloud-call", name)
-            caller.may_pause("pause-after-cloud-call", name)
+            caller.may_crash("crash-after-cloud-call", name, weight)
+            caller.may_pause("pause-after-cloud-call", name, weight)
             if stage.strikes("cloud-loses-reply", caller.name, name):
                 raise Unsure("it gave no answer")
 
@@ -186,7 +189,7 @@ class Machines:
                 machine.host.power_on()
 
         machine.state = State.STARTING
-        self._stage.loop.later(self._stage.random.uniform(2, 8), come_up)
+        self._stage.loop.later(self._stage.random.uniform(1, 5), come_up)
 
     def _end(self, machine):
         def vanish():

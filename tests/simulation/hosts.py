@@ -59,7 +59,7 @@ class Job:
         self.number, self.rank = int(env["MOORAGE_ATTEMPT"]), int(env["MOORAGE_NODE_RANK"])
         self.name = f"{self.script.label}/{self.number}/{self.rank}"
         self.output, self.started_at, self.outcome = b"", stage.now(), None
-        self.is_ready = False
+        self.is_ready, self.ended = False, asyncio.Event()
         self.on_change = lambda: None
         fails = self.number <= self.script.failures and self.rank == len(launch.nodes) - 1
         stage.loop.later(self.script.seconds, self.end, "container_exited_with_error" if fails else "done_by_runner")
@@ -78,6 +78,7 @@ class Job:
             self.outcome = Outcome(reason=reason, exit_code=code, log_size=len(self.output))
             self.outcome.finish_time.FromDatetime(self._stage.now())
             self._stage.note(self.host.name, f"{self.name} ends: {reason}")
+            self.ended.set()
             self.on_change()
 
     def report(self):
@@ -181,7 +182,7 @@ class Agent(Peer):
 
         def request():
             nonlocal sent_at
-            sent_at, owes = self._stage.time(), not all(each.is_delivered for each in self._attempts.values())
+            sent_at, owes = self._stage.time(), not all(each.delivered.is_set() for each in self._attempts.values())
             return HeartbeatRequest(hardware=host.hardware, setup=Setup(folder="/var/lib/moorage"), owes=owes)
 
         while not (reply := await self.insist(beat, request)).retire:
@@ -189,8 +190,8 @@ class Agent(Peer):
             await asyncio.sleep(reply.interval.ToTimedelta().total_seconds())
         for attempt in self._attempts.values():
             attempt.steer(Goal.GOAL_ABORT)
-        while not all(each.is_delivered for each in self._attempts.values()):
-            await asyncio.sleep(1)
+        for attempt in list(self._attempts.values()):
+            await attempt.delivered.wait()
         with suppress(grpc.RpcError):
             await beat(HeartbeatRequest(retired=True), wait_for_ready=True, timeout=20)
         host.destroy()
@@ -223,7 +224,7 @@ class _Attempt:
         self._agent, self._host, self._stage, self.id = agent, host, host.stage, attempt_id
         self._withdrawn = asyncio.Event()
         self.goal = Goal.GOAL_RUN
-        self.is_delivered = False
+        self.delivered = asyncio.Event()
 
     def steer(self, goal):
         self.goal = goal
@@ -241,7 +242,7 @@ class _Attempt:
             await asyncio.gather(self._follow(job, news[0]), self._ship(job, news[1]))
         else:
             await self._report(lambda: AttemptReport(attempt_id=self.id, outcome=Outcome(reason=failure)))
-        self.is_delivered = True
+        self.delivered.set()
         await self._withdrawn.wait()
         self._host.jobs.pop(self.id, None)
 
@@ -249,8 +250,8 @@ class _Attempt:
         """Returns why the job did not start, if it did not."""
         host = self._host
         await asyncio.sleep(self._stage.random.uniform(0, 2))
-        while self.goal == Goal.GOAL_RUN and any(job.id in stale for job in host.running):
-            await asyncio.sleep(0.5)
+        for job in [each for each in host.running if each.id in stale]:
+            await job.ended.wait()
         if self.goal != Goal.GOAL_RUN:
             return "unspecified"
         if launch is None:

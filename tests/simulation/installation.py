@@ -2,17 +2,14 @@
 
 import asyncio
 import gc
-import hashlib
 import logging
 import os
 import shutil
 import socket
 import tempfile
 import traceback
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 from unittest.mock import patch
 
 from moorage.api.offers.v1.backends_pb2 import BackendSpec, SetBackendRequest
@@ -48,19 +45,6 @@ LIMITS = {
 MEMORY = "/dev/shm"
 
 
-class Result(NamedTuple):
-    seed: int
-    promise: str
-    """The one that was broken."""
-    failure: str
-    trace: list[str]
-    counts: Counter
-
-    @property
-    def digest(self):
-        return hashlib.sha256("\n".join(self.trace).encode()).hexdigest()[:16]
-
-
 class Installation:
     """Migrated tables, a backend and its prices."""
 
@@ -91,7 +75,7 @@ class Installation:
         promise, failure, trace = self._run(stage, story.users, story.tell())
         shutil.rmtree(self.blobs)
         stage.counts["virtual seconds"] = round(stage.time())
-        return Result(seed, promise, failure, trace, stage.counts)
+        return promise, failure, trace, stage.counts
 
     def close(self):
         self._folder.cleanup()

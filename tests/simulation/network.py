@@ -73,7 +73,10 @@ class Network:
 
     async def unary(self, service, path, request, metadata, timeout, wait_for_ready):
         stage, client, reply, answering = self._stage, PROCESS.get(), self._loop.create_future(), []
-        strikes = partial(stage.strikes, who=client.name, where=path.rpartition("/")[2])
+        name = path.rpartition("/")[2]
+        # Writes from one service to another are few, and no transaction spans them.
+        weight = 4 if "InternalService" in path and not name.startswith(("Find", "Get")) else 1
+        strikes = partial(stage.strikes, who=client.name, where=name, weight=weight)
 
         def settle(outcome):
             if not reply.done():
@@ -107,7 +110,7 @@ class Network:
             async with asyncio.timeout(timeout):
                 server = await self._route(service, wait_for_ready)
                 if strikes("repeat-call"):
-                    self._loop.later(self._delay(), arrive, server, False)
+                    self._loop.later(stage.random.uniform(0, LONGEST_DELAY), arrive, server, False)
                 if strikes("drop-request"):
                     lose()
                 elif strikes("delay-call"):  # its caller may have gone on by the time that it arrives

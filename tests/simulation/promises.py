@@ -27,7 +27,7 @@ class Promises:
     def __init__(self, stage, home):
         self._stage, self._require, self._settings = stage, stage.require, home.settings
         self._rows = {service: tables.rows for service, tables in home.tables.items()}
-        self._last_event = {service: 0 for service in home.tables}
+        self._last_event = dict.fromkeys(home.tables, 0)
         self.cloud = self.proxy = None
         self.hosts = []
         self.jobs = {}
@@ -50,8 +50,8 @@ class Promises:
     def on_commit(self, replica):
         service = replica.service
         query = "SELECT id, entry FROM events WHERE id > ?"
-        for self._last_event[service], entry in self._rows[service](query, self._last_event[service]):
-            event = JournalEntry.FromString(entry).event
+        for number, entry in self._rows[service](query, self._last_event[service]):
+            self._last_event[service], event = number, JournalEntry.FromString(entry).event
             if event.message:
                 self._stage.note(
                     replica.name, f"{event.target.kind} {event.target.name} {event.status}: {event.message}"
@@ -148,10 +148,8 @@ class Promises:
                 return self.labels[attempt.run_id] in self.asked_to_stop
             case "terminated_by_server":
                 return any(each.status == "failed" for each in gang)
-            case "instance_unreachable" | "interrupted_by_no_capacity" | "executor_error":
+            case "instance_unreachable" | "interrupted_by_no_capacity" | "executor_error" | "volume_error":
                 return self._is_excused(host)
-            case "volume_error":
-                return self._is_excused(host) or self._rows["volumes"]("SELECT id FROM volumes WHERE status = 'failed'")
             case "failed_to_start_due_to_no_capacity":
                 return not attempt.instance_id
         return attempt.reason == "scaled_down"

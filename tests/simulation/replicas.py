@@ -68,13 +68,13 @@ class Replica(Peer):
         self._servers, self._stage, self.service = slot.servers, slot.servers.stage, slot.service
         self._identity = identity
         self._writes_until = 0.0
-        self._announced = set()
+        self._announced = []
         self.wakeups = None
         self.writing = ""
         self._stage.loop.when_done(self.spawn(self._host()), self._note_end)
 
     def run(self, pool, work):
-        """As a thread would: the work starts a little later, is done even if its caller leaves, and ends later still."""
+        """As a thread would: the work starts a little later, cannot be stopped then, and ends later still."""
         stage, loop, name = self._stage, self._stage.loop, getattr(pool, "name", "")
         result, start = loop.create_future(), stage.time() + stage.latency() / 4
         if name == "db-write":
@@ -125,12 +125,13 @@ class Replica(Peer):
         return 0.1 if self.writing.startswith(ROUTINE) else 1.0
 
     def _commit(self, transaction):
-        stage, self._announced = self._stage, set()
+        stage = self._stage
+        self._announced.clear()
         result = transaction()
         self._servers.on_commit(self)
         for other in self._servers.replicas_of(self.service) if self._announced else ():
             if other is not self and other.wakeups and not stage.strikes("lose-notification", other.name):
-                stage.loop.call_later(stage.latency(), other.wakeups.fire, self._announced, context=other.context())
+                stage.loop.call_later(stage.latency(), other.wakeups.fire, [*self._announced], context=other.context())
         self.may_crash("crash-after-commit", self.writing, self._weight)
         self.may_pause("pause-at-commit", self.writing, self._weight)
         if stage.strikes("lose-commit-reply", self.name, self.writing, self._weight):
@@ -157,7 +158,7 @@ class Replica(Peer):
             scratch=home.layout.scratch,
         )
         chassis = Chassis(wiring, world)
-        dialect = Dialect(home.tables[self.service], lambda topics: self._announced.update(topics))
+        dialect = Dialect(home.tables[self.service], self._announced.extend)
         chassis.db = _Database(self, dialect, world)
         service, self.wakeups = build(self.service, chassis, home.settings, home.layout), chassis.db.wakeups
         if not home.is_founded:

@@ -2,14 +2,10 @@
 
 from unittest.mock import patch
 
-from moorage_chassis.leader import Term
-from moorage_instances.renting.sweep import MachineSweep
-from tests.simulation.cloud import Machines
-
 
 def epoch_check():
     """A leader's writes are not fenced."""
-    return patch.object(Term, "write", lambda term, work: term.db.write(work))
+    return patch("moorage_chassis.leader.Term.write", lambda term, work: term.db.write(work))
 
 
 def request_id():
@@ -18,8 +14,8 @@ def request_id():
 
 
 def client_token():
-    """A repeated request for a machine makes another, as if the provider had not been sent its token."""
-    return patch.object(Machines, "made_before", lambda machines, launch: None)
+    """A repeated request for a machine makes another, as it would if the provider were not sent its token."""
+    return patch("tests.simulation.cloud.Machines.made_before", lambda machines, launch: None)
 
 
 def sweep():
@@ -28,7 +24,7 @@ def sweep():
     async def find_nothing(sweep, place, **options):
         return []
 
-    return patch.object(MachineSweep, "sweep_region", find_nothing)
+    return patch("moorage_instances.renting.sweep.MachineSweep.sweep_region", find_nothing)
 
 
 SABOTAGES = {"epoch-check": epoch_check, "request-id": request_id, "client-token": client_token, "sweep": sweep}

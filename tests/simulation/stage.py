@@ -8,11 +8,12 @@ from random import Random
 from tests.simulation.loop import VirtualLoop
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
+THEMES = ("own", "rented", "volumes", "service")
 # The chance of each fault at each place where it can strike. A seed scales them, and switches some off.
 FAULTS = {
     "drop-request": 0.03,
     "drop-reply": 0.03,
-    "repeat-call": 0.04,
+    "repeat-call": 0.1,
     "delay-call": 0.04,
     "break-stream": 0.03,
     "stall-stream": 0.03,
@@ -25,17 +26,17 @@ FAULTS = {
     "pause-at-commit": 0.012,
     "crash-before-cloud-call": 0.03,
     "crash-after-cloud-call": 0.03,
-    "pause-before-cloud-call": 0.03,
+    "pause-before-cloud-call": 0.04,
     "pause-after-cloud-call": 0.03,
     "cloud-refuses": 0.25,
     "cloud-fails": 0.08,
     "cloud-loses-reply": 0.1,
     "cloud-acts-late": 0.2,
     "cloud-lists-late": 0.4,
-    "take-machine": 0.05,
-    "halt-machine": 0.04,
-    "stray-machine": 0.04,
-    "silence-host": 0.1,
+    "take-machine": 0.08,
+    "halt-machine": 0.08,
+    "stray-machine": 0.02,
+    "silence-host": 0.2,
     "restart-agent": 0.1,
     "reboot-host": 0.03,
 }

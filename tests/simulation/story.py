@@ -13,7 +13,10 @@ from tests.simulation.replicas import Servers
 from tests.simulation.users import Users
 
 PATIENCE = 900
-"""Seconds that each step after the storm may take."""
+"""Seconds that runs may take after the storm."""
+TIDYING_PATIENCE = 150
+"""Seconds for the records to end, and then for the cloud to be empty: two sweeps, and the cloud's lag."""
+LONGEST_STORY = 4 * PATIENCE
 MISHAP_EVERY = 10
 
 
@@ -30,8 +33,11 @@ class Story:
 
     async def tell(self):
         stage, load, users = self._stage, self._load, self.users
+        stage.loop.later(LONGEST_STORY, stage.require, False, NOT_STUCK, "a user's request is never answered")
         self._servers.start()
         await self._bring_own_hosts()
+        volume_ids = [await users.apply_volume(spec) for spec in load.volumes]
+        await asyncio.sleep(5 if volume_ids else 1)
         stage.is_stormy = True
         async with asyncio.TaskGroup() as tasks:
             work = tasks.create_task(self._work())
@@ -43,14 +49,14 @@ class Story:
             if load.service:
                 await self._finish_rollout()
             await self._await_none(NOT_STUCK, lambda: ["a user's request"] * (not work.done()) + self._live_runs())
-        for volume_id in work.result():
+        for volume_id in volume_ids:
             await users.delete_volume(volume_id)
         await self._await_none(NOT_STUCK, self._undelivered)
         await self._check_logs()
         for fleet in load.fleets:
             await users.delete_fleet(fleet.name)
-        await self._await_none(NOT_STUCK, self._live_records)
-        await self._await_none(NOT_LEAKED, self._cloud.bills_for)
+        await self._await_none(NOT_STUCK, self._live_records, TIDYING_PATIENCE)
+        await self._await_none(NOT_LEAKED, self._cloud.bills_for, TIDYING_PATIENCE)
         stage.counts["machines"] += len(self._cloud.machines.all)
 
     async def _bring_own_hosts(self):
@@ -59,20 +65,19 @@ class Story:
             await self.users.apply_fleet(load.fleets[0])
             secret = await self.users.invite(load.fleets[0].name)
             Host(stage, self._network, self._promises, f"own-{number}", secret, gpus=2).power_on()
-        await asyncio.sleep(1)
 
     async def _work(self):
         load, users = self._load, self.users
         for fleet in () if load.own_hosts else load.fleets:
             await users.apply_fleet(fleet)
-        volume_ids = [await users.apply_volume(spec) for spec in load.volumes]
         if load.service:
             self._proxy.start()
         self._rollout = asyncio.create_task(users.roll_out(load.service))
-        await asyncio.gather(self._rollout, *map(users.submit, load.tasks), *map(self._drop, volume_ids[1:]))
-        return volume_ids[:1]
+        await asyncio.gather(self._rollout, *map(users.submit, load.tasks), *map(self._try_out, load.spare_volumes))
 
-    async def _drop(self, volume_id):
+    async def _try_out(self, spec):
+        """A volume that is made in the storm, and deleted at any moment."""
+        volume_id = await self.users.apply_volume(spec)
         await asyncio.sleep(30 * self._stage.random.random() ** 2)
         await self.users.delete_volume(volume_id)
 
@@ -111,10 +116,10 @@ class Story:
         await self._await_none(NOT_STUCK, lacking)
         await self.users.stop("web")
 
-    async def _await_none(self, promise, left):
-        deadline = self._stage.time() + PATIENCE
+    async def _await_none(self, promise, left, patience=PATIENCE):
+        deadline = self._stage.time() + patience
         while names := left():
-            self._stage.require(self._stage.time() < deadline, promise, f"after {PATIENCE} calm seconds: {names}")
+            self._stage.require(self._stage.time() < deadline, promise, f"after {patience} calm seconds: {names}")
             await asyncio.sleep(1)
 
     def _rows(self, service, query):

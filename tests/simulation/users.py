@@ -14,7 +14,7 @@ from moorage.api.logs.v1.logs_pb2 import ReadLogsRequest
 from moorage.api.logs.v1.logs_pb2_grpc import LogServiceStub
 from moorage.api.volumes.v1 import volumes_pb2 as volumes
 from moorage.api.volumes.v1.volumes_pb2_grpc import VolumeServiceStub
-from moorage.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from moorage.errors import FailedPrecondition, NotFound, Unavailable
 from moorage.wire.channels import with_token
 from moorage.wire.messages import from_word
 from moorage.wire.status import from_rpc_error
@@ -74,13 +74,7 @@ class Users(Peer):
     async def submit(self, wish):
         await asyncio.sleep(wish.at)
         request = runs.ApplyRunRequest(spec=wish.spec)
-        try:
-            run = await self.ask(self._runs.ApplyRun, request)
-        except (InvalidArgument, FailedPrecondition) as refusal:
-            if not wish.spec.volumes:  # whose disk the cloud may have refused
-                raise
-            self._stage.note(self.name, f"{wish.label} is refused: {refusal}")
-            return
+        run = await self.ask(self._runs.ApplyRun, request)
         self._promises.acknowledged[wish.label] = run.id
         self._stage.counts["runs"] += 1
         async with asyncio.TaskGroup() as tasks:

@@ -7,10 +7,10 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from tests.simulation.cloud import REGION, ZONES
 from tests.simulation.hosts import PORT, Script
+from tests.simulation.stage import THEMES
 
 STORM = 90
 """Seconds during which users submit, and faults strike."""
-THEMES = ("own", "rented", "volumes", "service")
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Workload:
     own_hosts: int = 0
     fleets: list[FleetSpec] = field(default_factory=list)
     volumes: list[VolumeSpec] = field(default_factory=list)
+    spare_volumes: list[VolumeSpec] = field(default_factory=list)
     tasks: list[Wish] = field(default_factory=list)
     service: list[Wish] = field(default_factory=list)
     """Its versions, in order."""
@@ -49,8 +50,9 @@ def choose(chance, theme=None):
         pool.renting.resources.gpu.count.min = 1
         pool.renting.idle_duration.duration.FromSeconds(20)
     if theme == "volumes":
-        for name in ("data", "spare")[: chance.choice([1, 1, 2])]:
-            load.volumes.append(VolumeSpec(name=name, backend="aws", region=REGION, availability_zone=ZONES[0], size=9))
+        load.volumes.append(_volume("data"))
+    elif chance.random() < 0.5:
+        load.spare_volumes.append(_volume("spare"))
     for number in range({"own": 5, "rented": 2, "volumes": 3, "service": 1}[theme]):
         load.tasks.append(_task(chance, f"task{number}", theme, load))
     for version in range(chance.choice([2, 3]) if theme == "service" else 0):
@@ -61,9 +63,13 @@ def choose(chance, theme=None):
     return load
 
 
+def _volume(name):
+    return VolumeSpec(name=name, backend="aws", region=REGION, availability_zone=ZONES[0], size=10)
+
+
 def _task(chance, label, theme, load):
     script = Script(
-        label, round(chance.choice([1, 5, 20, 60]) * chance.uniform(0.5, 1), 1), chance.choice([0, 0, 0, 1])
+        label, round(chance.choice([1, 10, 30, 70]) * chance.uniform(0.5, 1), 1), chance.choice([0, 0, 0, 1])
     )
     spec = RunSpec(commands=[str(script)], priority=chance.choice([0, 0, 50]), reuse_only=bool(load.own_hosts))
     spec.resources.gpu.count.min = spec.resources.gpu.count.max = chance.choice([1, 1, 2]) if theme == "own" else 1
@@ -76,6 +82,6 @@ def _task(chance, label, theme, load):
     if not load.own_hosts:
         spec.idle_duration.duration.FromSeconds(chance.choice([0, 15]))
         spec.venue.spot_policy = chance.choice(["SPOT_POLICY_ON_DEMAND", "SPOT_POLICY_AUTO"])
-    stop_after = 40 * chance.random() ** 2 if chance.random() < 0.3 else None
+    stop_after = 60 * chance.random() ** 2 if chance.random() < 0.3 else None
     odds = (chance.random() < 0.3 for _ in range(3))
-    return Wish(spec, chance.uniform(0, STORM / 2), stop_after, *odds)
+    return Wish(spec, STORM / 2 * chance.random() ** 2, stop_after, *odds)
