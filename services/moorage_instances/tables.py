@@ -171,7 +171,7 @@ class Expense(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     project: Mapped[str] = mapped_column(index=True)
     user_name: Mapped[str]
-    price: Mapped[float]
+    price: Mapped[float]  # zero once it has ended
 
 
 class HostKey(Base):

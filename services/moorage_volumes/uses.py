@@ -26,7 +26,7 @@ def change(tx: Transaction, request: ChangeUsesRequest) -> None:
         if use is None and volume.status in (VolumeStatus.submitted, VolumeStatus.active):
             volume.uses.append(use := Use(volume_id=volume.id, attempt_id=begun.attempt_id, sequence=tx.revision))
             use.run, use.stop_duration, use.released, use.problem = begun.run, begun.stop_duration, False, ""
-        if use:
+        if use and not use.instance_id:  # an attempt has one host, and a late word from its wait must not undo that
             use.instance_id, use.instance = begun.instance_id, begun.instance
     for volume in volumes.values():
         settle(tx, volume)

@@ -19,6 +19,7 @@ from tests.simulation.loop import PROCESS, Process
 ADMIN = "user:admin"
 SERVICE_KEY = "service:"
 LONGEST_DELAY = 25
+LONGEST_PAUSE = 60
 
 
 class Peer(Process):
@@ -75,8 +76,8 @@ class Network:
         stage, client, reply, answering = self._stage, PROCESS.get(), self._loop.create_future(), []
         name = path.rpartition("/")[2]
         # Writes from one service to another are few, and no transaction spans them.
-        weight = 4 if "InternalService" in path and not name.startswith(("Find", "Get")) else 1
-        strikes = partial(stage.strikes, who=client.name, where=name, weight=weight)
+        is_write = "InternalService" in path and not name.startswith(("Find", "Get"))
+        strikes = partial(stage.strikes, who=client.name, where=name, weight=4 if is_write else 1)
 
         def settle(outcome):
             if not reply.done():
@@ -110,7 +111,8 @@ class Network:
             async with asyncio.timeout(timeout):
                 server = await self._route(service, wait_for_ready)
                 if strikes("repeat-call"):
-                    self._loop.later(stage.random.uniform(0, LONGEST_DELAY), arrive, server, False)
+                    for _ in range(3 if is_write else 1):  # as late as a leader that has frozen would send it
+                        self._loop.later(stage.random.uniform(0, LONGEST_PAUSE), arrive, server, False)
                 if strikes("drop-request"):
                     lose()
                 elif strikes("delay-call"):  # its caller may have gone on by the time that it arrives

@@ -17,13 +17,12 @@ from moorage_chassis.world import World
 from moorage_server.builders import build
 from moorage_server.layout import SERVICES
 from tests.simulation.databases import Dialect
-from tests.simulation.network import SERVICE_KEY, Peer, Place
+from tests.simulation.network import LONGEST_PAUSE, SERVICE_KEY, Peer, Place
 
 REPLICAS = {"offers": 1, "instances": 2, "volumes": 2, "jobs": 2, "logs": 1}
 ENCRYPTION_KEY = "c2ltdWxhdGVkLWtleS1vZi10aGlydHktdHdvLWJ5dGU="
 # Most commits are these, and faults would otherwise seldom strike any other.
 ROUTINE = ("_win_lease", "_keep_lease", "AgentApi.heartbeat")
-LONGEST_PAUSE = 60
 
 
 class Crash(BaseException):

@@ -139,7 +139,7 @@ class Story:
             ("instances", "SELECT 'fleet', name, message FROM fleets WHERE status != 'terminated'"),
             ("instances", "SELECT 'order', name, message FROM orders WHERE NOT released"),
             ("instances", "SELECT 'holding', attempt_id FROM holdings"),
-            ("instances", "SELECT 'expense', id FROM expenses"),
+            ("instances", "SELECT 'expense', id FROM expenses WHERE price > 0"),
             ("volumes", "SELECT 'volume', name, message FROM volumes WHERE status != 'terminated'"),
             ("volumes", "SELECT 'use', run FROM uses"),
             ("offers", "SELECT 'hold', description FROM holds WHERE lifted_at IS NULL"),

@@ -44,9 +44,11 @@ def choose(chance, theme=None):
     if theme in ("own", "service"):
         load.own_hosts = 2
         load.fleets.append(FleetSpec(name="lab", blocks=2, cluster=True))
-    elif chance.random() < 0.5:
+    elif chance.random() < 0.6:
         load.fleets.append(pool := FleetSpec(name="pool", blocks=1, cluster=chance.random() < 0.5))
-        pool.renting.max, pool.renting.target = 3, chance.choice([0, 0, 1])
+        pool.renting.max = 3
+        pool.renting.min = pool.renting.target = chance.choice([0, 1, 2])
+        pool.renting.venue.availability_zones.extend(ZONES[:1] * (theme == "volumes"))
         pool.renting.resources.gpu.count.min = 1
         pool.renting.idle_duration.duration.FromSeconds(20)
     if theme == "volumes":

@@ -33,10 +33,10 @@ def replace(tx: Transaction, allowances: Iterable[Allowance]) -> None:
 def set_expense(tx: Transaction, request: SetExpenseRequest) -> str:
     """Returns why it is refused, if it is. One that was granted stays so, since its disk may exist."""
     row = tx.session.get(Expense, request.id)
-    if row and not request.price:
-        tx.session.delete(row)
-        reconsider(tx, row.project)
-    elif request.price and not row:
+    if not request.price:  # its row stays, so that a request which arrives late cannot undo this
+        tx.session.merge(Expense(id=request.id, project=request.project, user_name=request.user, price=0))
+        reconsider(tx, request.project)
+    elif not row:
         if lack := _headroom(tx.session, request.project, request.user).lack(Load(price=request.price)):
             return lack.why
         tx.session.add(Expense(id=request.id, project=request.project, user_name=request.user, price=request.price))
@@ -83,6 +83,6 @@ def _headroom(session: Session, project: str, user: str) -> Headroom:
     for order in session.scalars(select(Order).where(Order.project == project, Order.status == OrderStatus.renting)):
         if order.trail.followers:  # they were granted with the first node, and are asked for after it
             loads[order.id] = Load.of((each.offer for each in order.trail.followers), order.spec.needs.user)
-    for expense in session.scalars(select(Expense).where(Expense.project == project)):
+    for expense in session.scalars(select(Expense).where(Expense.project == project, Expense.price > 0)):
         loads[expense.id] = Load(0, expense.price, expense.user_name)
     return Headroom(allowances, loads)
