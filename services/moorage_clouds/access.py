@@ -17,6 +17,7 @@ from moorage.api.offers.v1.internal_pb2 import FindAccessRequest, LiftHoldReques
 from moorage.api.offers.v1.internal_pb2_grpc import OffersInternalServiceStub
 from moorage.errors import FailedPrecondition
 from moorage.wire.status import from_rpc_error
+from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_chassis.world import run_in
 from moorage_clouds import providers
@@ -68,6 +69,16 @@ class Clouds:
             if isinstance(error, Denied):
                 self._sessions.pop((project, backend), None)  # the user may renew what an SDK reads only once
             raise
+
+    async def call_as_leader(self, term: Term, project: str, backend: str, work: Callable[[Cloud], T]) -> T:
+        """One that wakes from a pause must not carry out what it decided before. Raises CloudError."""
+
+        def fenced(cloud: Cloud) -> T:
+            if not term.is_certain(self._world.now()):
+                raise Unsure("the server could not renew its lease in time")
+            return work(cloud)
+
+        return await self.call(project, backend, fenced)
 
     async def hold(self, record_id: str, project: str, backend: str, description: str) -> None:
         """Before anything is made for the record. Raises Denied."""

@@ -188,7 +188,9 @@ class Keeper:
         return host
 
     async def _call(self, volume: Volume, work: Callable[[Disks], T]) -> T:
-        return await self._clouds.call(volume.project, volume.backend, lambda cloud: work(cloud.disks))
+        return await self._clouds.call_as_leader(
+            self._term, volume.project, volume.backend, lambda cloud: work(cloud.disks)
+        )
 
     async def _write(self, volume: Volume, change: Callable[[Transaction, Volume], T]) -> T:
         return await self._term.write(lambda tx: change(tx, tx.session.get_one(Volume, volume.id)))

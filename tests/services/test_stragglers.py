@@ -1,6 +1,9 @@
-"""Calls that arrive late, and leaders that come back from a pause. The simulation has found each of these."""
+"""Calls that arrive late, and leaders that come back from a pause."""
 
 import asyncio
+from unittest.mock import Mock
+
+import pytest
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.instances.v1.internal_pb2 import SetExpenseRequest
@@ -8,6 +11,11 @@ from moorage.api.volumes.v1.internal_pb2 import ChangeUsesRequest
 from moorage.api.volumes.v1.states_pb2 import Attachment
 from moorage.api.volumes.v1.volumes_pb2 import Use, VolumeSpec
 from moorage_chassis import leader
+from moorage_chassis.telemetry import Telemetry
+from moorage_chassis.tracing import Tracing
+from moorage_chassis.world import World
+from moorage_clouds.access import Clouds
+from moorage_clouds.errors import Unsure
 from moorage_instances import tables as instances
 from moorage_instances.renting import allowances
 from moorage_volumes import life, uses
@@ -67,3 +75,22 @@ async def test_a_late_request_cannot_count_a_deleted_volume_against_a_quota(open
         await count("deleted", price)
     assert await count("new", 1) == ""
     assert await count("one too many", 1)
+
+
+async def test_a_leader_that_has_slept_past_its_lease_asks_nothing_of_a_cloud(open_database, clock, monkeypatch):
+    async def open_cloud(clouds, project, backend):
+        return "cloud"
+
+    monkeypatch.setattr(leader, "RENEW_EVERY", 3600)
+    monkeypatch.setattr(Clouds, "_open", open_cloud)
+    chassis = Mock(world=World(now=lambda: clock.now), telemetry=Telemetry(Tracing("volumes", "")))
+    clouds, terms, calls = Clouds(chassis, None), asyncio.Queue(), []
+    leading = asyncio.create_task(leader.lead(open_database("volumes", volumes.SCHEMA), "only", [terms.put]))
+    term = await terms.get()
+    await clouds.call_as_leader(term, "main", "aws", calls.append)
+    clock.now += leader.LEASE
+    with pytest.raises(Unsure):
+        await clouds.call_as_leader(term, "main", "aws", calls.append)
+    assert calls == ["cloud"]
+    leading.cancel()
+    await asyncio.wait([leading])

@@ -269,6 +269,9 @@ class Disks:
         disk = self._with_token(volume_id)
         return bool(disk and disk.machine is machine and disk.is_attached)
 
+    def attached(self):
+        return [f"{disk.id} on {disk.machine.id}" for disk in self.all.values() if disk.machine]
+
     def drop_from(self, machine):
         for disk in self.all.values():
             self._leave(disk, machine)

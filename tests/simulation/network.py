@@ -112,7 +112,7 @@ class Network:
                 server = await self._route(service, wait_for_ready)
                 if strikes("repeat-call"):
                     for _ in range(3 if is_write else 1):  # as late as a leader that has frozen would send it
-                        self._loop.later(stage.random.uniform(0, LONGEST_PAUSE), arrive, server, False)
+                        stage.haunt(stage.random.uniform(0, LONGEST_PAUSE), arrive, server, False)
                 if strikes("drop-request"):
                     lose()
                 elif strikes("delay-call"):  # its caller may have gone on by the time that it arrives

@@ -80,7 +80,8 @@ class Replica(Peer):
             start = self._writes_until = max(start, self._writes_until + 1e-6)
 
         def begin():
-            if name == "cloud" and self.alive and self.may_pause("pause-before-cloud-call"):
+            weight = 3 if self.service == "volumes" else 1  # it makes far fewer calls
+            if name == "cloud" and self.alive and self.may_pause("pause-before-cloud-call", "", weight):
                 loop.call_soon(act)
             else:
                 act()
@@ -111,7 +112,9 @@ class Replica(Peer):
     def may_pause(self, fault, where="", weight=1.0):
         if is_struck := self.held is None and self._stage.strikes(fault, self.name, where, weight):
             self.freeze()
-            self._stage.loop.later(self._stage.random.uniform(LEASE.total_seconds(), LONGEST_PAUSE), self._wake)
+            self._stage.haunt(pause := self._stage.random.uniform(LEASE.total_seconds(), LONGEST_PAUSE), self._wake)
+            if self._stage.random.random() < 0.75:  # a probe takes it out of service, and the others get on without it
+                self._stage.loop.later(1, self._servers.network.cut_off, self.place, pause - 1.1)
         return is_struck
 
     def before_commit(self):

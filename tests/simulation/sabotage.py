@@ -1,6 +1,9 @@
 """Ways to break the product on purpose, which show that the simulation can fail."""
 
+from typing import NamedTuple
 from unittest.mock import patch
+
+from tests.simulation.batch import Trial
 
 
 def epoch_check():
@@ -28,3 +31,29 @@ def sweep():
 
 
 SABOTAGES = {"epoch-check": epoch_check, "request-id": request_id, "client-token": client_token, "sweep": sweep}
+
+
+class Exposure(NamedTuple):
+    """The work and the faults that a safeguard is there for, and the promises that it keeps."""
+
+    theme: str
+    faults: dict[str, float]
+    promises: tuple[str, ...]
+
+
+EXPOSURES = {
+    "epoch-check": Exposure("rented", {"pause-after-cloud-call": 0.2, "cloud-refuses": 0.5}, ("2", "3", "5")),
+    "request-id": Exposure("own", {"drop-reply": 0.5}, ("1",)),
+    "client-token": Exposure("rented", {"cloud-acts-late": 0.7}, ("2", "3", "5")),
+    "sweep": Exposure("own", {"stray-machine": 1}, ("2",)),
+}
+SEEDS_TO_SEARCH = 40
+
+
+def first_catch(simulate, sabotage):
+    """No seed is known to show it, since any change to the product changes what each seed does."""
+    theme, faults, _ = EXPOSURES[sabotage]
+    for seed in range(SEEDS_TO_SEARCH):
+        if (result := simulate(Trial(seed, theme, faults, sabotage))).promise:
+            return result
+    raise AssertionError(f"{SEEDS_TO_SEARCH} seeds have kept every promise without the {sabotage}")

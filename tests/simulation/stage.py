@@ -54,6 +54,8 @@ class Stage:
         """What the product raised without meaning to. It fails the seed, but only a broken promise cuts it short."""
         self.broken = self.loop.create_future()
         self.is_stormy = False
+        self.calm_at = 0.0
+        """When the last frozen replica has woken, and the last stray call has arrived."""
         self._rates = _mix(self.chance("faults")) if faults is None else faults
 
     def chance(self, purpose):
@@ -80,6 +82,11 @@ class Stage:
         self.counts[fault] += 1
         self.note(who, f"FAULT {fault} {where}")
         return True
+
+    def haunt(self, delay, callback, *arguments):
+        """For a fault that has its effect later, perhaps after the storm."""
+        self.calm_at = max(self.calm_at, self.time() + delay + 2)
+        self.loop.later(delay, callback, *arguments)
 
     def require(self, holds, promise, otherwise):
         if not (holds or self.broken.done()):

@@ -49,6 +49,8 @@ class Story:
             if load.service:
                 await self._finish_rollout()
             await self._await_none(NOT_STUCK, lambda: ["a user's request"] * (not work.done()) + self._live_runs())
+        await asyncio.sleep(stage.calm_at - stage.time())
+        await self._await_none(NOT_LEAKED, self._cloud.disks.attached, TIDYING_PATIENCE)
         for volume_id in volume_ids:
             await users.delete_volume(volume_id)
         await self._await_none(NOT_STUCK, self._undelivered)

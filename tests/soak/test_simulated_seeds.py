@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.simulation.batch import Trial, workers
-from tests.simulation.test_simulation import BREAKAGES
+from tests.simulation.sabotage import EXPOSURES, first_catch
 
 SEEDS = 1000
 
@@ -20,8 +20,16 @@ def test_a_thousand_seeds_keep_the_promises():
 
 
 @pytest.mark.timeout(1200)
+def test_a_request_for_a_machine_without_its_token_breaks_a_promise():
+    """It takes several seeds, since the sweep and a host's end also remove a second machine."""
+    with workers(1) as run:
+        caught = first_catch(lambda trial: next(run([trial])), "client-token")
+    assert caught.promise.startswith(EXPOSURES["client-token"].promises), caught.report
+
+
+@pytest.mark.timeout(1200)
 def test_the_faults_that_show_up_a_sabotage_break_nothing_without_it():
-    trials = [Trial(seed, theme, faults) for _, theme, faults, _ in BREAKAGES for seed in range(3)]
+    trials = [Trial(seed, theme, faults) for theme, faults, _ in EXPOSURES.values() for seed in range(3)]
     with workers(os.cpu_count()) as run:
         reports = [result.report for result in run(trials) if result.failure]
     assert not reports, "\n\n".join(reports)

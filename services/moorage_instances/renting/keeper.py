@@ -201,7 +201,9 @@ class Keeper:
         return instance.forced or not instance.rented.owes or is_late
 
     async def _call(self, instance: Instance, work: Callable[[Machines], T]) -> T:
-        return await self._clouds.call(instance.project, instance.backend, lambda cloud: work(cloud.machines))
+        return await self._clouds.call_as_leader(
+            self._term, instance.project, instance.backend, lambda cloud: work(cloud.machines)
+        )
 
     async def _write(self, instance: Instance, change: Callable[..., T], *arguments: Any, **keys: Any) -> T:
         return await self._term.write(
