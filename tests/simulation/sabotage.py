@@ -1,5 +1,6 @@
 """Ways to break the product on purpose, which show that the simulation can fail."""
 
+from datetime import timedelta
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -30,7 +31,28 @@ def sweep():
     return patch("moorage_instances.renting.sweep.MachineSweep.sweep_region", find_nothing)
 
 
-SABOTAGES = {"epoch-check": epoch_check, "request-id": request_id, "client-token": client_token, "sweep": sweep}
+def draining():
+    """A replica is stopped as soon as it is let go."""
+    return patch("moorage_jobs.deploying.replicas.span", lambda service, key: timedelta())
+
+
+def log_offset():
+    """A reader gets the log from its start, wherever it has asked to resume."""
+    return patch("moorage_logs.reading.Reader._skip_ahead", _start_over)
+
+
+async def _start_over(reader):
+    reader._offset = 0
+
+
+SABOTAGES = {
+    "draining": draining,
+    "log-offset": log_offset,
+    "epoch-check": epoch_check,
+    "request-id": request_id,
+    "client-token": client_token,
+    "sweep": sweep,
+}
 
 
 class Exposure(NamedTuple):
@@ -46,6 +68,8 @@ EXPOSURES = {
     "request-id": Exposure("own", {"drop-reply": 0.5}, ("1",)),
     "client-token": Exposure("rented", {"cloud-acts-late": 0.7}, ("2", "3", "5")),
     "sweep": Exposure("own", {"stray-machine": 1}, ("2",)),
+    "draining": Exposure("service", {"stall-stream": 0.05}, ("7",)),
+    "log-offset": Exposure("own", {"break-stream": 0.2}, ("6",)),
 }
 SEEDS_TO_SEARCH = 40
 

@@ -20,11 +20,11 @@ def test_a_thousand_seeds_keep_the_promises():
 
 
 @pytest.mark.timeout(1200)
-def test_a_request_for_a_machine_without_its_token_breaks_a_promise():
-    """It takes several seeds, since the sweep and a host's end also remove a second machine."""
+@pytest.mark.parametrize("sabotage", ["client-token", "draining", "log-offset"])
+def test_a_broken_safeguard_breaks_a_promise(sabotage):
     with workers(1) as run:
-        caught = first_catch(lambda trial: next(run([trial])), "client-token")
-    assert caught.promise.startswith(EXPOSURES["client-token"].promises), caught.report
+        caught = first_catch(lambda trial: next(run([trial])), sabotage)
+    assert caught.promise.startswith(EXPOSURES[sabotage].promises), caught.report
 
 
 @pytest.mark.timeout(1200)
