@@ -19,7 +19,8 @@ from moorage.wire.channels import with_token
 from moorage_clouds import providers
 from moorage_offers.fetch import from_folder
 from moorage_server.layout import Layout
-from tests.simulation.cloud import LAG, REGION, Cloud, Provider
+from tests.simulation.cloud import Cloud, Provider
+from tests.simulation.cloud_calls import LAG, REGION
 from tests.simulation.databases import Tables
 from tests.simulation.loop import PROCESS
 from tests.simulation.network import ADMIN, Network
@@ -49,7 +50,9 @@ class Installation:
     """Migrated tables, a backend and its prices."""
 
     def __init__(self):
-        self._folder = tempfile.TemporaryDirectory(prefix="moorage-", dir=MEMORY if os.path.isdir(MEMORY) else None)
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="moorage-simulation-", dir=MEMORY if os.path.isdir(MEMORY) else None
+        )
         self.layout = Layout(Path(self._folder.name))
         self.layout.create()
         catalog = prices.write_folder(self.layout.home / "prices", aws=CATALOG)

@@ -10,7 +10,7 @@ from moorage.api.common.v1.events_pb2 import JournalEntry
 from moorage.api.jobs.v1.runs_pb2 import Placement
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage_clouds.contract import State
-from tests.simulation.hosts import Script
+from tests.simulation.jobs import Script
 
 NOT_LOST = "1 (nothing acknowledged is lost)"
 NOT_LEAKED = "2 (nothing is leaked)"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
-from tests.simulation.cloud import REGION, ZONES
-from tests.simulation.hosts import PORT, Script
+from tests.simulation.cloud_calls import REGION, ZONES
+from tests.simulation.jobs import PORT, Script
 from tests.simulation.stage import THEMES
 
 STORM = 90
