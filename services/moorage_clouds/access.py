@@ -1,7 +1,7 @@
 """A service's way to the projects' clouds, whose credentials the offers service keeps."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -26,6 +26,7 @@ from moorage_clouds.errors import CloudError, Denied, NoQuota, Refused, SoldOut,
 from moorage_clouds.policy import CloudPolicy
 
 T = TypeVar("T")
+Prelude = Callable[[], Awaitable[object]] | None
 
 CALLS_AT_ONCE = 32
 # Credentials from the environment can become another account's, where every machine would seem to be gone.
@@ -59,10 +60,12 @@ class Clouds:
     async def backends(self, project: str = "", backend: str = "") -> Sequence[Backend]:
         return list((await self._offers.FindAccess(FindAccessRequest(project=project, type=backend))).backends)
 
-    async def call(self, project: str, backend: str, work: Callable[[Cloud], T]) -> T:
-        """Raises CloudError."""
+    async def call(self, project: str, backend: str, work: Callable[[Cloud], T], just_before: Prelude = None) -> T:
+        """Raises CloudError. `just_before` runs once the credentials are at hand, which can take long."""
         try:
             cloud = await self._open(project, backend)
+            if just_before:
+                await just_before()
             return await run_in(self._threads, lambda: work(cloud))
         except CloudError as error:
             self._errors.labels(backend, _ERRORS.get(type(error), "refused")).inc()
@@ -70,7 +73,9 @@ class Clouds:
                 self._sessions.pop((project, backend), None)  # the user may renew what an SDK reads only once
             raise
 
-    async def call_as_leader(self, term: Term, project: str, backend: str, work: Callable[[Cloud], T]) -> T:
+    async def call_as_leader(
+        self, term: Term, project: str, backend: str, work: Callable[[Cloud], T], just_before: Prelude = None
+    ) -> T:
         """One that wakes from a pause must not carry out what it decided before. Raises CloudError."""
 
         def fenced(cloud: Cloud) -> T:
@@ -78,7 +83,7 @@ class Clouds:
                 raise Unsure("the server could not renew its lease in time")
             return work(cloud)
 
-        return await self.call(project, backend, fenced)
+        return await self.call(project, backend, fenced, just_before)
 
     async def hold(self, record_id: str, project: str, backend: str, description: str) -> None:
         """Before anything is made for the record. Raises Denied."""

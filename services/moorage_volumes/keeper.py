@@ -78,7 +78,7 @@ class Keeper:
         if not await self._write(volume, partial(_intend, zone=zone)):
             return None
         try:
-            disk = await self._call(
+            disk = await self._make(
                 volume, lambda disks: disks.create(region, zone, size, volume.id, volume.name, tags, spec.claim)
             )
         except Refused:
@@ -192,6 +192,13 @@ class Keeper:
             self._term, volume.project, volume.backend, lambda cloud: work(cloud.disks)
         )
 
+    async def _make(self, volume: Volume, work: Callable[[Disks], T]) -> T:
+        """The provider's lag counts from when the request leaves."""
+        stamp = partial(self._write, volume, _stamp)
+        return await self._clouds.call_as_leader(
+            self._term, volume.project, volume.backend, lambda cloud: work(cloud.disks), stamp
+        )
+
     async def _write(self, volume: Volume, change: Callable[[Transaction, Volume], T]) -> T:
         return await self._term.write(lambda tx: change(tx, tx.session.get_one(Volume, volume.id)))
 
@@ -211,6 +218,10 @@ def _intend(tx: Transaction, volume: Volume, zone: str) -> bool:
     if is_wanted := volume.status == VolumeStatus.submitted:
         volume.zone, volume.asked_at = zone, tx.now
     return is_wanted
+
+
+def _stamp(tx: Transaction, volume: Volume) -> None:
+    volume.asked_at = tx.now
 
 
 def _mark_counted(tx: Transaction, volume: Volume, *, is_counted: bool) -> None:

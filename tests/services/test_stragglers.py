@@ -1,7 +1,8 @@
 """Calls that arrive late, and leaders that come back from a pause."""
 
 import asyncio
-from unittest.mock import Mock
+from datetime import timedelta
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -18,7 +19,7 @@ from moorage_clouds.access import Clouds
 from moorage_clouds.errors import Unsure
 from moorage_instances import tables as instances
 from moorage_instances.renting import allowances
-from moorage_volumes import life, uses
+from moorage_volumes import keeper, life, uses
 from moorage_volumes import tables as volumes
 
 
@@ -94,3 +95,22 @@ async def test_a_leader_that_has_slept_past_its_lease_asks_nothing_of_a_cloud(op
     assert calls == ["cloud"]
     leading.cancel()
     await asyncio.wait([leading])
+
+
+async def test_a_clouds_lag_counts_from_the_request_and_not_from_the_wait_for_credentials(
+    open_database, clock, monkeypatch
+):
+    async def open_slowly(clouds, project, backend):
+        clock.now += timedelta(minutes=5)
+        return Mock(disks=Mock(create=Mock(side_effect=Unsure("no answer"))))
+
+    monkeypatch.setattr(Clouds, "_open", open_slowly)
+    monkeypatch.setattr(Clouds, "hold", AsyncMock())
+    monkeypatch.setattr(life, "price_of", lambda volume, size: 0)
+    db = open_database("volumes", volumes.SCHEMA)
+    chassis = Mock(db=db, world=World(now=lambda: clock.now), telemetry=Telemetry(Tracing("volumes", "")))
+    term = leader.Term(db, await db.write(lambda tx: leader.claim(tx, "only")), clock.now + timedelta(days=1))
+    spec = VolumeSpec(name="data", backend="aws", region="us-east-1", availability_zone="us-east-1a", size=10)
+    volume_id = await db.write(lambda tx: life.apply(tx, "main", spec).id)
+    await keeper.Keeper(chassis, Clouds(chassis, Mock(poll_interval=timedelta())), term)._tend(volume_id)
+    assert (await db.read(lambda session: session.get_one(volumes.Volume, volume_id))).asked_at == clock.now

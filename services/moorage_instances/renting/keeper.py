@@ -95,7 +95,7 @@ class Keeper:
             await self._clouds.hold(instance.id, instance.project, instance.backend, f"the host `{instance.name}`")
             if not await self._write(instance, _count_ask):
                 return
-            found = await self._call(instance, lambda machines: machines.create(launch))
+            found = await self._make(instance, lambda machines: machines.create(launch))
         except Refused as error:
             await self._mark(instance, error)
             await self._write(
@@ -155,7 +155,7 @@ class Keeper:
             await self._call(instance, lambda machines: machines.start(region, machine_id))
         elif step == Step.EQUIP:
             await self._write(instance, _count_equipping)
-            await self._call(instance, lambda machines: machines.equip(region, instance.id, machine_id))
+            await self._make(instance, lambda machines: machines.equip(region, instance.id, machine_id))
 
     async def _clear_away(self, instance: Instance) -> None:
         """Addresses and spot requests, and the placement group if it was the last in it."""
@@ -205,6 +205,13 @@ class Keeper:
             self._term, instance.project, instance.backend, lambda cloud: work(cloud.machines)
         )
 
+    async def _make(self, instance: Instance, work: Callable[[Machines], T]) -> T:
+        """The provider's lag counts from when the request leaves."""
+        stamp = partial(self._write, instance, _stamp)
+        return await self._clouds.call_as_leader(
+            self._term, instance.project, instance.backend, lambda cloud: work(cloud.machines), stamp
+        )
+
     async def _write(self, instance: Instance, change: Callable[..., T], *arguments: Any, **keys: Any) -> T:
         return await self._term.write(
             lambda tx: change(tx, tx.session.get_one(Instance, instance.id), *arguments, **keys)
@@ -223,6 +230,10 @@ def _count_ask(tx: Transaction, instance: Instance) -> bool:
     if not instance.removal_at:
         instance.rented.asks, instance.rented.asked_at = instance.rented.asks + 1, tx.now
     return not instance.removal_at
+
+
+def _stamp(tx: Transaction, instance: Instance) -> None:
+    instance.rented.asked_at = tx.now
 
 
 def _count_equipping(tx: Transaction, instance: Instance) -> None:
