@@ -6,10 +6,11 @@ import pytest
 
 from tests.simulation.batch import Trial, workers
 from tests.simulation.sabotage import EXPOSURES, first_catch
-from tests.simulation.stage import THEMES
 
 pytestmark = pytest.mark.xdist_group("simulation")
 
+# tests/soak has the other themes, and the sabotages that take several seeds to show.
+THEMES = ("service", "volumes")
 TRIALS = {theme: Trial(seed, theme) for seed, theme in enumerate(THEMES)}
 
 
@@ -31,7 +32,7 @@ def test_the_promises_hold_under_faults(first_result, theme):
     assert result.counts["runs"]
 
 
-@pytest.mark.parametrize("sabotage", ["epoch-check", "request-id", "sweep"])
+@pytest.mark.parametrize("sabotage", ["request-id", "sweep"])
 def test_a_broken_safeguard_breaks_a_promise(simulate, sabotage):
     caught = first_catch(simulate, sabotage)
     assert caught.promise.startswith(EXPOSURES[sabotage].promises), caught.report
@@ -39,5 +40,5 @@ def test_a_broken_safeguard_breaks_a_promise(simulate, sabotage):
 
 
 def test_a_seed_replays_exactly_whatever_ran_before_it(simulate, first_result):
-    first, other = first_result("rented"), first_result("own")
+    first, other = first_result("service"), first_result("volumes")
     assert simulate(first.trial).trace == first.trace != other.trace

@@ -20,7 +20,7 @@ def test_a_thousand_seeds_keep_the_promises():
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("sabotage", ["client-token", "draining", "log-offset"])
+@pytest.mark.parametrize("sabotage", ["epoch-check", "client-token", "draining", "log-offset"])
 def test_a_broken_safeguard_breaks_a_promise(sabotage):
     with workers(1) as run:
         caught = first_catch(lambda trial: next(run([trial])), sabotage)
