@@ -7,7 +7,7 @@ GOOGLE_PROTOS := build/googleapis/google/api
 # Where Debian keeps Go's libraries.
 GO_LIBRARIES ?= /usr/share/gocode
 
-.PHONY: setup demo test lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example wheels breaking
+.PHONY: setup demo test soak lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example wheels breaking
 
 setup: .venv/installed $(ASYNC_SDK) $(GOOGLE_PROTOS)
 
@@ -60,6 +60,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+soak: setup wheels
+	$(BIN)/pytest -m soak
 
 lint: setup
 	$(BIN)/ruff check

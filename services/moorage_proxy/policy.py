@@ -36,3 +36,4 @@ class Policy:
     """Where the relay listens."""
     acme_directory: str
     acme_ca: str
+    is_replicated: bool

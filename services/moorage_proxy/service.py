@@ -1,5 +1,7 @@
 """Puts the proxy service together."""
 
+import importlib
+
 from moorage.api.proxy.envoy import discovery_pb2, loads_pb2, metrics_pb2, waiting_pb2
 from moorage.api.proxy.v1 import agent_pb2, gateways_pb2, traffic_pb2, tunnels_pb2
 from moorage_chassis.rpc.calls import Endpoint
@@ -22,7 +24,9 @@ from moorage_proxy.tally import Tally
 
 
 def build(chassis: Chassis, policy: Policy) -> Service:
-    switchboard, surveyor, envoys = Switchboard(chassis), Surveyor(chassis), Envoys(chassis)
+    if policy.is_replicated:  # now, and not when it has to take over
+        importlib.import_module("moorage_proxy.resources.rendering")
+    switchboard, surveyor, envoys = Switchboard(chassis), Surveyor(chassis), Envoys(chassis, policy)
     tally, leader = Tally(envoys), chassis.office  # what Envoys report is in the memory of the leader alone
     for_envoys = EnvoyApi(chassis, surveyor, envoys, tally, policy)
     return Service(

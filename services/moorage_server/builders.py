@@ -141,6 +141,7 @@ def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         relay=side_of(chassis.wiring.listen, RELAY_CLUSTER),
         acme_directory=settings.acme_directory,
         acme_ca=settings.acme_ca,
+        is_replicated=not addresses.is_socket(chassis.wiring.listen),
     )
     return service.build(chassis, rules)
 

@@ -25,8 +25,8 @@ from moorage_server.layout import SERVICES, Layout
 from moorage_server.network import ENVOY, HOSTS_PORT, READY_PORT, Network
 
 POLL = 0.1
-# With no service, or without proxy, the listener for users' services never comes.
-AWAIT_SERVICES = 8.0
+# Longer than proxy takes to find a new leader. Past it, the API is worth serving without users' services.
+AWAIT_SERVICES = 45.0
 GRACE = 20.0
 
 

@@ -61,13 +61,14 @@ def record(tx: Transaction, found: Review, now: datetime) -> None:
 
 
 async def hand_over(chassis: Chassis, service: str, term: Term) -> None:
-    """Also at the start, and with the safety net while there are limits: either database may have been restored."""
+    """Also at the start, and with the safety net once there have been limits: either database may have been restored,
+    and a late call may have brought an old limit back."""
     channel, is_first = chassis.peer(service), True
     peer = JobsInternalServiceStub(channel) if service == "jobs" else InstancesInternalServiceStub(channel)
 
-    def read(session: Session) -> tuple[int, list[Allowance]]:
+    def read(session: Session) -> tuple[int, list[Allowance], bool]:
         row = session.get(Handover, service)  # before the limits, so that it never confirms more than it has sent
-        return row.wanted if row and row.confirmed < row.wanted else 0, store.allowances(session)
+        return row.wanted if row and row.confirmed < row.wanted else 0, store.allowances(session), row is not None
 
     def confirm(tx: Transaction, revision: int) -> None:
         tx.session.get_one(Handover, service).confirmed = revision
@@ -75,8 +76,8 @@ async def hand_over(chassis: Chassis, service: str, term: Term) -> None:
 
     async def run_pass() -> None:
         nonlocal is_first
-        revision, allowances = await chassis.db.read(read)
-        if revision or allowances or is_first:
+        revision, allowances, has_had_any = await chassis.db.read(read)
+        if has_had_any or allowances or is_first:
             await peer.SetAllowances(SetAllowancesRequest(allowances=allowances), timeout=HANDOVER_TIMEOUT)
         is_first = False
         if revision:

@@ -13,11 +13,11 @@ from moorage.api.proxy.envoy.loads_pb2 import LoadStatsRequest
 from moorage.api.proxy.envoy.node_pb2 import Node
 from moorage.errors import ResourceExhausted
 from moorage_chassis.envoy.credentials import OWN_ENVOY
-from moorage_chassis.rpc import addresses
 from moorage_chassis.rpc.peers import PING_SECONDS
 from moorage_chassis.service import Chassis
 from moorage_proxy import topics
 from moorage_proxy.landscape import Front, Landscape, Site
+from moorage_proxy.policy import Policy
 from moorage_proxy.steering.session import Session
 from moorage_proxy.steering.snapshot import DOMAINS, HTTP_LISTENER, HTTPS_LISTENER, PATHS, Snapshot
 
@@ -72,7 +72,8 @@ class Envoy:
 
 
 class Envoys:
-    def __init__(self, chassis: Chassis) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy) -> None:
+        self._policy = policy
         self._chassis = chassis
         self._started = chassis.world.now()
         self._left: dict[str, datetime] = {}
@@ -133,7 +134,7 @@ class Envoys:
         """Until when one of the site's Envoys may be serving unseen."""
         absent = (site.front.envoy_ids if site.front else frozenset()) - {each.credential_id for each in self}
         times = [self._left.get(each, self._started) + ABSENT_FOR for each in absent]
-        if not addresses.is_socket(self._chassis.wiring.listen):  # the own ones are many, and nobody knows how many
+        if self._policy.is_replicated:  # the own ones are many, and nobody knows how many
             times.append(self._left.get(OWN_ENVOY, self._started) + OWN_ABSENT_FOR)
         return max(times, default=self._started)
 

@@ -85,7 +85,8 @@ class Pilot:
     async def _render(self, landscape: Landscape, checks: Mapping[str, bool]) -> Snapshot:
         credential_id = self._envoy.credential_id
         is_unused = not (landscape.sites or landscape.fronts or any(self._session.held(Kind.LISTENER)))
-        if is_unused or not landscape.knows(credential_id):
+        # One of several Envoys is not ready until it has its listener.
+        if (is_unused and not self._policy.is_replicated) or not landscape.knows(credential_id):
             return Snapshot(landscape)
         credential = credential_for(credential_id, self._chassis.wiring.service_key.encode())
 
