@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import aclosing
 
@@ -27,6 +28,8 @@ CHUNK_SIZE = 1 << 20
 CALLS_AT_ONCE = 4
 # Lets lines gather, since every append costs the server a file and a commit.
 PAUSE_AFTER_SMALL_CHUNK = 0.02
+# An older acknowledgement is asked for again before the spool goes, since the server may have been restored meanwhile.
+TRUSTED_FOR = 2.0
 
 
 class Shipper:
@@ -38,7 +41,7 @@ class Shipper:
 
     def doubt(self) -> None:
         """A server that was restored has less than it has acknowledged."""
-        self._doubted = set(self._stored)
+        self._doubted |= set(self._stored)
         self._stored.clear()
 
     def free_spools(self) -> None:
@@ -57,23 +60,33 @@ class Shipper:
         The spool has nothing before `start`.
         """
         stored = max(start, first_kept(folder))  # the first answer corrects this for an adopted attempt
+        clock, heard_at = asyncio.get_running_loop().time, math.inf
+
+        async def send(*, even_nothing: bool = False) -> None:
+            nonlocal stored, heard_at
+            while stored < (size := spooled_size(folder)) or even_nothing:
+                small, even_nothing = size - stored < CHUNK_SIZE, False
+                earlier, stored = stored, await self._append(attempt_id, folder, stored, resume_point)
+                if stored < earlier and stored < max(start, first_kept(folder)):
+                    raise NotFound("it has lost output that this host no longer has")
+                self._stored[folder] = stored
+                await asyncio.sleep(PAUSE_AFTER_SMALL_CHUNK if small else 0)
+                heard_at = clock()
+
         try:
             async with aclosing(rings(folder.output_bell)) as bell:
                 async for _ in bell:
                     if folder in self._doubted:
                         self._doubted.remove(folder)
                         stored = max(start, first_kept(folder))
-                    while stored < (size := spooled_size(folder)):
-                        small = size - stored < CHUNK_SIZE
-                        earlier, stored = stored, await self._append(attempt_id, folder, stored, resume_point)
-                        if stored < earlier and stored < max(start, first_kept(folder)):
-                            raise NotFound("it has lost output that this host no longer has")
-                        self._stored[folder] = stored
-                        await asyncio.sleep(PAUSE_AFTER_SMALL_CHUNK if small else 0)
+                    await send()
+            if clock() - heard_at > TRUSTED_FOR:
+                await send(even_nothing=True)
         except (NotFound, PermissionDenied, InvalidArgument) as refusal:
             log.warning("the server takes no more output of attempt %s: %s", attempt_id, refusal)
         finally:
             self._stored.pop(folder, None)
+            self._doubted.discard(folder)
 
     async def _append(
         self, attempt_id: str, folder: AttemptFolder, offset: int, resume_point: Callable[[int], bytes]

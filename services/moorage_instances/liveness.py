@@ -10,7 +10,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_chassis.wakeups import Alarm
-from moorage_instances import store, topics
+from moorage_instances import restoring, store, topics
 from moorage_instances.policy import Policy
 from moorage_instances.tables import Instance
 from moorage_instances.views import CONTACT_MESSAGES
@@ -43,6 +43,8 @@ class LivenessJudge:
             self._listening_since = now
         if await self._chassis.db.read(lambda session: self._verdicts(session, now)):
             await self._term.write(lambda tx: self._mark(tx, now))
+        if now - self._listening_since >= self._policy.silence_limit and await self._chassis.db.read(_never_heard):
+            await self._term.write(_stop_waiting)
         self._last_pass = now
         return now + self._policy.heartbeat_interval
 
@@ -63,3 +65,13 @@ class LivenessJudge:
         # A rented machine may have shut down with a result on its disk, so it is lost only once its provider was asked.
         capped = ((each, min(contact, Contact.unreachable) if each.machine else contact) for each, contact in verdicts)
         return [(each, contact) for each, contact in capped if contact > each.contact]  # only a heartbeat improves it
+
+
+def _never_heard(session: Session) -> list[Instance]:
+    """Without a first heartbeat they are never lost, and a restore's caution would keep them for ever."""
+    return list(session.scalars(store.LIVE.where(Instance.seen_at.is_(None), Instance.caution != "")).unique())
+
+
+def _stop_waiting(tx: Transaction) -> None:
+    for instance in _never_heard(tx.session):
+        restoring.set_caution(tx, instance, "")

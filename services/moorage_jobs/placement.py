@@ -310,6 +310,8 @@ class _Planner:
             host = self._by_id.get(host_id)
             if host is None or host.status == InstanceStatus.provisioning:
                 return False  # the watch of the hosts is behind that of the orders
+            if host.caution:
+                return False
             need = fit.need_of(node, host)
             if isinstance(need, str) or host.drained:
                 why = need if isinstance(need, str) else "is drained"

@@ -48,10 +48,10 @@ def settings_in_use(layout: Layout, flags: Mapping[str, Any]) -> Settings:
     if last and not is_named and PidFile(layout.pid_file("server")).is_held():
         return last
     settings = read_settings(layout, flags)
-    for key in ("database", "blobs") if last and not is_named else ():
-        if getattr(last, key) != getattr(settings, key):
+    for key in ("database", "blobs") if last and flags.get("config") is None else ():
+        if flags.get(key) is None and getattr(last, key) != getattr(settings, key):
             raise FailedPrecondition(
-                f"The server last ran with another `{key}`. Name the right one with --database or --config."
+                f"The server last ran with another `{key}`. Name the right one with MOORAGE_{key.upper()} or --config."
             )
     return settings
 

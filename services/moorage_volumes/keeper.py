@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 CREATION_DEADLINE = timedelta(minutes=10)
 POLL = timedelta(seconds=1)
+LOOK_AGAIN = timedelta(seconds=30)
 MAX_MESSAGE = 600
 
 
@@ -57,6 +58,8 @@ class Keeper:
             elif volume.status == VolumeStatus.terminating:
                 await (self._abandon_folder if volume.is_folder else self._delete)(volume)
             elif volume.cleanup_at and volume.cleanup_at <= now:
+                if await self._may_be_used_unseen(volume):
+                    return now + LOOK_AGAIN
                 await self._write(volume, _clean_up)
             else:
                 return volume.cleanup_at
@@ -164,6 +167,14 @@ class Keeper:
         elif (await self._host(volume)).status == InstanceStatus.terminated:
             message = f"Forgotten. `{volume.instance}` has left its fleet, and still has the folder {volume.id}"
             await self._write(volume, partial(life.finish, message=message))
+
+    async def _may_be_used_unseen(self, volume: Volume) -> bool:
+        """By a job that a restored server has no record of."""
+        if volume.is_folder:
+            host = await self._host(volume) if volume.instance_id else Instance()
+            return bool(host.caution) and host.status != InstanceStatus.terminated
+        disk = volume.disk_id and await self._call(volume, lambda disks: disks.find(volume.region, volume.disk_id))
+        return bool(disk and disk.machine_id)
 
     async def _count(self, volume: Volume, size: int) -> None:
         """Raises Refused if a quota or a budget has no room for it."""

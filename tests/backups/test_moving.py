@@ -116,3 +116,18 @@ def test_a_restore_can_hold_what_waits(tmp_path):
         assert installation.wait(runs[1]).status == RunStatus.done
     finally:
         installation.close()
+
+
+def test_a_backup_that_finds_none_of_the_logs_is_refused(origin, tmp_path):
+    elsewhere = tmp_path / "other.yml"
+    elsewhere.write_text(f"blobs: {tmp_path}/empty")
+    refusal = moorage(origin.moorage.home, "backup", tmp_path / "file", "--config", elsewhere, code=1).stderr
+    assert "The database has logs or uploads, and" in refusal
+    assert not (tmp_path / "file").exists()
+
+
+@pytest.mark.postgres
+def test_a_move_within_one_home_needs_no_force(origin, postgres, tmp_path):
+    moorage(tmp_path, "restore", origin.file)
+    moorage(tmp_path, "restore", origin.file, "--database", database := postgres.new_database())
+    assert "has data" in moorage(tmp_path, "restore", origin.file, "--database", database, code=1).stderr

@@ -3,6 +3,7 @@
 import uuid
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import update
@@ -11,21 +12,29 @@ from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.fleets_pb2 import Allocation, Hardware
 from moorage.api.instances.v1.fleets_pb2 import Instance as Host
 from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Claim, Gang
+from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest, Goal, Trace
 from moorage.api.jobs.v1.states_pb2 import RunStatus
+from moorage.api.volumes.v1.states_pb2 import VolumeStatus
 from moorage.api.volumes.v1.volumes_pb2 import VolumeSpec
 from moorage.errors import FailedPrecondition, PermissionDenied
 from moorage.wire.times import timestamp
 from moorage_chassis.db.tables import ServiceState
+from moorage_chassis.leader import Term
+from moorage_chassis.world import World
 from moorage_instances import allocations, heartbeats, membership, removal, restoring
 from moorage_instances import tables as instances
+from moorage_instances.liveness import LivenessJudge
 from moorage_jobs import steering
 from moorage_jobs.restoring import answers, strangers
+from moorage_jobs.restoring.roll_call import RollCall
 from moorage_jobs.tables import SCHEMA, Stranger
 from moorage_volumes import life
 from moorage_volumes import restoring as volumes_restoring
 from moorage_volumes import tables as volumes
+from moorage_volumes.keeper import Keeper
 from tests.services.test_run_life import FAILED, Jobs
+from tests.support.keeping import Direct
 
 LATER = str(uuid.UUID(int=1))
 
@@ -129,3 +138,52 @@ async def test_a_volume_is_not_cleaned_up_for_a_time_in_which_it_may_have_been_u
         return volume.cleanup_at
 
     assert await open_database("volumes", volumes.SCHEMA).write(story) == clock.now + timedelta(hours=1)
+
+
+async def test_the_strangers_of_a_host_that_is_gone_keep_nothing(jobs):
+    await answer(jobs, Trace(attempt_id=LATER))
+    await jobs.db.write(lambda tx: strangers.let_go(tx, tx.session.get_one(Stranger, LATER)))
+    for status, occupied in ((InstanceStatus.idle, {"h": 1}), (InstanceStatus.terminated, {})):
+        await RollCall(chassis_knowing(Host(id="h", status=status), jobs.db), None).end_orphans(Term(jobs.db, 0))
+        assert await jobs.db.read(strangers.count_by_host) == occupied
+
+
+async def test_a_host_that_never_reports_is_waited_for_until_the_silence_limit(open_database, clock):
+    def restore(tx):
+        host = membership.ensure_local(tx, "main", 4, off=False)
+        host.seen_at = None
+        restoring.after_restore(tx)
+        return host.id
+
+    db, minute = open_database("instances", instances.SCHEMA), timedelta(minutes=1)
+    host_id, cautions = await db.write(restore), []
+    policy = SimpleNamespace(heartbeat_interval=minute, unreachable_after=minute, silence_limit=2 * minute)
+    judge = LivenessJudge(SimpleNamespace(db=db, world=World(now=lambda: clock.now)), policy, Term(db, 0))
+    for _ in range(2):
+        clock.now += minute
+        await judge.run_pass()
+        cautions.append(await db.read(lambda session: session.get_one(instances.Instance, host_id).caution))
+    assert cautions == [restoring.UNHEARD, ""]
+
+
+async def test_a_folder_is_not_cleaned_up_while_its_host_may_have_a_stranger(open_database, clock):
+    def make(tx):
+        volume = life.apply(tx, "main", VolumeSpec(name="a", backend="local", auto_cleanup_duration=timedelta(hours=1)))
+        volume.instance_id, volume.cleanup_at = "h", tx.now
+        return volume.id
+
+    db = open_database("volumes", volumes.SCHEMA)
+    volume_id = await db.write(make)
+    for caution, status in ((restoring.UNHEARD, VolumeStatus.active), ("", VolumeStatus.terminating)):
+        chassis = chassis_knowing(Host(id="h", caution=caution), db)
+        chassis.world = World(now=lambda: clock.now)
+        clouds = SimpleNamespace(policy=SimpleNamespace(poll_interval=timedelta()))
+        await Keeper(chassis, clouds, Term(db, 0))._tend(volume_id)
+        assert await db.read(lambda session: session.get_one(volumes.Volume, volume_id).status) == status
+
+
+def chassis_knowing(host, db):
+    async def find_instance(request, caller):
+        return host
+
+    return SimpleNamespace(db=db, peer=lambda name: Direct(SimpleNamespace(find_instance=find_instance)))

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -95,6 +96,9 @@ class Dispatcher:
         streaming = method.client_streaming or method.server_streaming
         rpc = _Rpc(method, GetMessageClass(method.input_type), handler, permission, streaming, endpoint.locator)
         may_be_refused = permission not in _NEVER_REFUSED and not method.GetOptions().Extensions[access_pb2.urgent]
+        take_room = partial(
+            self.load.taking, is_stream=streaming, is_anonymous=permission == Permission.PERMISSION_INVITED
+        )
 
         async def serve(request: Any, context: Context) -> Message | None:
             started, code = asyncio.get_running_loop().time(), "CANCELLED"
@@ -105,7 +109,7 @@ class Dispatcher:
                     if streaming:
                         self._streams.add(call)
                     try:
-                        with self.load.taking(is_stream=streaming) if may_be_refused else nullcontext():
+                        with take_room() if may_be_refused else nullcontext():
                             reply = await call.run(request, context)
                     finally:
                         self._streams.discard(call)

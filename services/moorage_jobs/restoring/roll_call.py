@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.instances.v1.internal_pb2 import FindInstanceRequest, SetCautionRequest
 from moorage.api.instances.v1.internal_pb2_grpc import InstancesInternalServiceStub
+from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest
 from moorage.errors import InvalidArgument, NotFound, Unavailable, Violation
 from moorage.units import count_of
@@ -45,17 +46,12 @@ class RollCall:
     async def hear(self, instance_id: str, answer: AnswerRollCallRequest) -> None:
         if len(answer.traces) > MAX_TRACES:
             raise InvalidArgument.of(Violation("traces", f"may have at most {MAX_TRACES:,} entries"))
-        try:
-            host: Instance | None = await self._instances.FindInstance(FindInstanceRequest(id=instance_id))
-        except grpc.RpcError as failure:
-            if not isinstance(from_rpc_error(failure), NotFound):
-                raise
-            host = None
+        host = await self._find(instance_id)
         await self._db.write(lambda tx: answers.record(tx, instance_id, host, answer))
 
     async def run(self, term: Term) -> None:
         with self._db.wakeups.subscribe(topics.STRANGERS) as alarm:
-            await self._chassis.reconcile("strangers", self._pass_on, alarm)
+            await self._chassis.reconcile("strangers", partial(self._pass_on, term), alarm)
 
     def before(self, duty: Duty) -> Duty:
         async def after_the_wait(term: Term) -> None:
@@ -88,9 +84,25 @@ class RollCall:
         await self._hosts.current()
         return {host.id: host.caution for host in self._hosts.members if host.caution}
 
-    async def _pass_on(self) -> datetime | None:
+    async def _find(self, instance_id: str) -> Instance | None:
+        try:
+            host: Instance = await self._instances.FindInstance(FindInstanceRequest(id=instance_id))
+        except grpc.RpcError as failure:
+            if isinstance(from_rpc_error(failure), NotFound):
+                return None
+            raise
+        return host
+
+    async def end_orphans(self, term: Term) -> None:
+        """A host that is gone reports no end, and its strangers would keep its volumes for ever."""
+        for instance_id in await self._db.read(strangers.hosts_at_work):
+            if (host := await self._find(instance_id)) and host.status == InstanceStatus.terminated:
+                await term.write(partial(strangers.end_all, instance_id=instance_id))
+
+    async def _pass_on(self, term: Term) -> datetime | None:
         if not await self._db.read(backup_time):
             return None
+        await self.end_orphans(term)
         present = await self._cautioned()
         for instance_id, caution in (await self._db.read(partial(_cautions, ids=present))).items():
             if caution != present[instance_id]:

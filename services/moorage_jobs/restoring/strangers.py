@@ -49,6 +49,16 @@ def record_end(tx: Transaction, instance_id: str, attempt_id: str) -> None:
         _publish(tx, row, "It has ended")
 
 
+def hosts_at_work(session: Session) -> list[str]:
+    return list(session.scalars(select(Stranger.instance_id).where(~Stranger.ended).distinct()))
+
+
+def end_all(tx: Transaction, instance_id: str) -> None:
+    for row in tx.session.scalars(select(Stranger).where(Stranger.instance_id == instance_id, ~Stranger.ended)).all():
+        row.ended = True
+        _publish(tx, row, "Its host is gone")
+
+
 def let_go(tx: Transaction, row: Stranger) -> None:
     if not row.let_go:
         row.let_go = True

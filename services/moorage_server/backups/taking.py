@@ -23,8 +23,10 @@ from moorage_server.backups import archive
 from moorage_server.backups.archive import Manifest, Writer
 from moorage_server.layout import Layout
 from moorage_server.stores import FIRST_SERVICES, SCHEMAS
+from moorage_server.wiring import blob_place
 
 ENCRYPTION_KEY = "encryption.key"
+NAME_BLOBS = {"logs/segments", "jobs/uploads"}
 
 
 @dataclass
@@ -49,9 +51,13 @@ def take(layout: Layout, settings: Settings, config: Path | None, file: IO[bytes
                 writer.add(f"{archive.KEYS}/{name}", content)
             if config:
                 writer.add(archive.CONFIG, config.read_bytes())
-            for service in revisions:
-                _copy_rows(service, snapshot[service], writer)
+            filled = {table for service in revisions for table in _copy_rows(service, snapshot[service], writer)}
             tally = _copy_blobs(shelf, list(revisions), writer)
+            if not tally.blobs and filled & NAME_BLOBS:
+                raise FailedPrecondition(
+                    f"The database has logs or uploads, and {blob_place(layout, settings)} has none. "
+                    "Name this server's with MOORAGE_BLOBS or --config."
+                )
             if revisions["logs"][SCHEMAS["logs"].version_table] == SCHEMAS["logs"].head:
                 _copy_merged(snapshot["logs"], dialects["logs"].reader, shelf, writer)
             if keys_in(layout.keys) != keys:
@@ -61,9 +67,7 @@ def take(layout: Layout, settings: Settings, config: Path | None, file: IO[bytes
 
 
 def keys_in(folder: Path) -> dict[str, bytes]:
-    """Without the gateway's certificate, which is made again when it is missing."""
-    files = (file for file in sorted(folder.glob("*")) if archive.KEY_NAME.fullmatch(file.name))
-    return {file.name: file.read_bytes() for file in files if not file.name.startswith("gateway-")}
+    return {file.name: file.read_bytes() for file in sorted(folder.glob("*")) if archive.KEY_NAME.fullmatch(file.name)}
 
 
 @contextmanager
@@ -117,12 +121,16 @@ def _revisions_in(snapshot: Mapping[str, Connection], place: str) -> dict[str, d
     return revisions
 
 
-def _copy_rows(service: str, snapshot: Connection, writer: Writer) -> None:
+def _copy_rows(service: str, snapshot: Connection, writer: Writer) -> set[str]:
+    """Returns the tables that have any."""
+    filled = set()
     for name, table in dumps.tables_of(snapshot, SCHEMAS[service]).items():
         for number, batch in enumerate(dumps.batches(snapshot, table)):
             writer.add(f"{archive.ROWS}/{service}/{name}/{number}.jsonl", batch)
+            filled.add(f"{service}/{name}")
     if service != "logs":  # the others' databases need not keep old rows while the blobs are copied
         snapshot.rollback()
+    return filled
 
 
 def _copy_blobs(shelf: Shelf, services: list[str], writer: Writer) -> Tally:

@@ -11,7 +11,7 @@ from moorage_chassis.blobs import Shelf
 from moorage_chassis.db import restoring
 from moorage_chassis.leader import LEASE
 from moorage_server import stores
-from moorage_server.backups.taking import keys_in
+from moorage_server.backups.taking import ENCRYPTION_KEY, keys_in
 from moorage_server.layout import SERVICES, Layout
 from moorage_server.pid_files import PidFile
 from moorage_server.stores import SCHEMAS, Place
@@ -55,7 +55,8 @@ def keys_to_write(layout: Layout, keys: Mapping[str, bytes]) -> dict[str, bytes]
 def _occupants(layout: Layout, place: Place, shelf: Shelf, keys: Mapping[str, bytes]) -> Iterator[str]:
     if _has_rows(place):
         yield f"the database {stores.name_of(place)} has data"
-    if any(next(shelf.keys(f"{service}/"), None) for service in SCHEMAS):
+    # With the same key they are this installation's own, as in a move to another database.
+    if ENCRYPTION_KEY in keys and any(next(shelf.keys(f"{service}/"), None) for service in SCHEMAS):
         yield "the blob store has logs or uploads"
     if keys.keys() & keys_in(layout.keys):
         yield f"{layout.keys} has other keys"
