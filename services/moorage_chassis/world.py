@@ -17,7 +17,7 @@ from moorage.wire.backoff import Backoff
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class World:
     """Waiting is left to the event loop, whose clock a simulation replaces along with `now`."""
 

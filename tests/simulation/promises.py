@@ -49,6 +49,7 @@ class Promises:
 
     def on_commit(self, replica):
         service = replica.service
+        self._stage.counts["checked commits"] += 1
         query = "SELECT id, entry FROM events WHERE id > ?"
         for number, entry in self._rows[service](query, self._last_event[service]):
             self._last_event[service], event = number, JournalEntry.FromString(entry).event

@@ -147,7 +147,9 @@ class Replica(Peer):
 
     async def _host(self):
         home, network = self._servers.home, self._servers.network
-        world = World(self._stage.now, Random(self._stage.random.random()), network.dial, _Pool)
+        world = World(
+            now=self._stage.now, random=Random(self._stage.random.random()), dial=network.dial, executor=_Pool
+        )
         wiring = Wiring(
             name=self.service,
             replica=self._identity,

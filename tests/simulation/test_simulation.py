@@ -30,6 +30,7 @@ def test_the_promises_hold_under_faults(first_result, theme):
     result = first_result(theme)
     assert not result.failure, result.report
     assert result.counts["runs"]
+    assert result.counts["checked commits"]
 
 
 @pytest.mark.parametrize("sabotage", ["request-id", "sweep"])
