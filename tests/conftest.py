@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
     """
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:
-        if item.path.parent.name == "soak" or _repeats_a_client(item):
+        if item.path.parent.name == "soak" or _is_slow_repeat(item):
             item.add_marker(pytest.mark.soak)
         if {"moorage", "cluster", "aws", "kubernetes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
@@ -52,9 +52,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
 
 
-def _repeats_a_client(item):
-    """On the second kind of deployment, where it is mostly the client that is tested."""
-    return item.path.stem in ("test_cli", "test_dstack_files", "test_files", "test_offers") and "postgres" in item.name
+def _is_slow_repeat(item):
+    """On the second kind of deployment, where that adds little to its run on the first and to `tests/replicas`."""
+    files = ("test_cli", "test_dstack_files", "test_files", "test_offers", "test_rollouts")
+    return item.path.stem in files and "postgres" in item.name
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -87,6 +87,7 @@ def _candidate(shape: Shape, host: Instance) -> Candidate:
     placement = fit.placement_of(shape, host, allocation)
     if (busy := volume_choice.obstacle(shape, host)) or not eligibility.is_open(host):
         closed = "is kept for another run" if host.order_id else "is drained"
+        closed = "is left alone after a restore (see `moorage strangers`)" if host.caution else closed
         reason = f"would do, but {busy}" if busy else closed if host.contact == Contact.reachable else "is unreachable"
         return later(placement=placement, reason=reason)
     reason = f"has {len(free)} of {count_of(host.blocks, 'block')} free"

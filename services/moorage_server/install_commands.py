@@ -7,6 +7,7 @@ import click
 
 from moorage.cli.output import say
 from moorage.home import home
+from moorage_server.commands import config_option
 from moorage_server.layout import Layout
 
 
@@ -31,13 +32,14 @@ def make_keys(folder: Path) -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Also give each service a role, with the passwords that `moorage make-keys` put there.",
 )
+@config_option
 def migrate(roles: Path | None, **flags: Any) -> None:
     """Bring every service's tables up to date.
 
     It is safe to repeat. The role `moorage_SERVICE` can use only that service's schema, and cannot change its tables.
     """
     from moorage.config.server import SQLITE
-    from moorage_server import installing
+    from moorage_server import installing, stores
     from moorage_server.settings import read_settings
 
     layout = Layout(home())
@@ -47,5 +49,5 @@ def migrate(roles: Path | None, **flags: Any) -> None:
             raise click.UsageError("--roles needs PostgreSQL. Name it with --database.")
         layout.create()
     passwords = installing.read_passwords(roles) if roles else {}
-    installing.migrate_all(layout.databases if database == SQLITE else database, passwords)
-    say(f"Every service's tables are up to date{', and each has its role' * bool(roles)}.")
+    installing.migrate_all(place := layout.databases if database == SQLITE else database, passwords)
+    say(f"In {stores.name_of(place)}, every service's tables are up to date{', and each has its role' * bool(roles)}.")

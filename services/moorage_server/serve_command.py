@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from moorage.errors import FailedPrecondition
 from moorage.home import home
 from moorage_server.commands import config_option, database_option
 from moorage_server.layout import SERVICES, Layout
@@ -27,6 +28,7 @@ def serve(service: str, listen: str, advertise: str, pattern: str, peers: tuple[
     SERVICE is accounts, offers, instances, volumes, jobs, logs, proxy, metrics, ledger, gateway, console or envoy.
     All replicas need the same settings, and the same `keys` folder in their $MOORAGE_HOME.
     """
+    from moorage.config.server import SQLITE
     from moorage_server.network import ENVOY, SOCKETS, Network
     from moorage_server.settings import read_settings
 
@@ -43,6 +45,11 @@ def serve(service: str, listen: str, advertise: str, pattern: str, peers: tuple[
     layout, network = Layout(home()), Network(found, {service: listen}, advertise, envoy)
     layout.create()
     settings = read_settings(layout, flags)
+    if settings.database != SQLITE and not (layout.keys / "encryption.key").exists():
+        raise FailedPrecondition(
+            f"{layout.keys} has no keys, and all replicas need the same. For a new installation, run "
+            f"`moorage make-keys {layout.keys}` and copy that folder to each."
+        )
     if settings.mutual_tls and not listen:
         raise click.UsageError("`mutual_tls` needs --listen, since a socket in the home has no TLS.")
     if service == ENVOY:

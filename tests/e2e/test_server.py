@@ -8,6 +8,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from moorage.config.server import Settings
 from moorage.home import is_locked
 from moorage.wire.channels import CHANNEL_OPTIONS
 from tests.support.installation import Installation
@@ -89,6 +90,14 @@ def test_a_wrong_encryption_key_is_refused_at_the_start(plain):
     plain.up().cli("down")
     (plain.home / "keys" / "encryption.key").unlink()
     assert "another encryption key" in plain.cli("up", "--detach", code=1).err
+
+
+def test_settings_that_would_do_harm_or_nothing_are_refused(plain):
+    assert "has no keys" in plain.cli("serve", "jobs", "--database", "postgresql:///none", code=1).err
+    assert "needs a unit" in plain.cli("up", "--detach", code=1, MOORAGE_KEEP_LOGS="30").err
+    assert "is for `moorage serve`" in plain.cli("up", "--detach", code=1, MOORAGE_MUTUAL_TLS="true").err
+    settings = Settings(keep_logs="30d")
+    assert Settings.model_validate(settings.model_dump(mode="json")) == settings
 
 
 def test_serve_runs_one_service(plain):

@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from moorage.api.accounts.v1.accounts_pb2 import CreateTokenRequest, RevokeTokenRequest
 from moorage.api.accounts.v1.accounts_pb2_grpc import AccountServiceStub
 from moorage.sdk.connection import Connection
@@ -47,6 +49,7 @@ def test_only_a_users_live_token_passes_and_a_revocation_cuts_no_stream(serve, m
     assert web.ask().status == 200
 
 
+@pytest.mark.soak
 def test_revocations_hold_past_what_one_pattern_takes(plain):
     plain.up()
     stub = accounts(plain)

@@ -14,6 +14,7 @@ from pathlib import Path
 import docker
 from uv import find_uv_bin
 
+from tests.support.litter import throw_away
 from tests.support.needs import program
 from tests.support.waiting import until
 
@@ -60,7 +61,7 @@ class DockerEngine(Images):
             process.wait()
         self._log.close()
         subprocess.run(["umount", self._folder / "exec" / "netns" / "default"], check=False, capture_output=True)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        throw_away(self._folder)
 
     def publish(self, name):
         """Moves an image from the engine to the registry."""

@@ -14,6 +14,7 @@ from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.home import write_private
 from moorage.sdk.profile import Profile
 from tests.support.installation import Installation
+from tests.support.litter import throw_away
 from tests.support.machines import SERVER, Machine, Network
 from tests.support.needs import program
 from tests.support.waiting import until
@@ -70,7 +71,7 @@ class Lab(Installation):
         for machine in self.machines:
             machine.close()
         self.network.close()
-        subprocess.run(["rm", "-rf", self.folder], check=True)  # Python takes minutes beside busy threads
+        throw_away(self.folder)
 
     def key(self, kind="ed25519"):
         return str(self.folder / kind)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.litter import throw_away
 from tests.support.needs import program
 
 
@@ -31,7 +32,7 @@ class Postgres:
 
     def close(self):
         self.stop()
-        shutil.rmtree(self._folder)
+        throw_away(self._folder)
 
     def new_database(self):
         name = f"test{next(self._numbers)}"

@@ -16,6 +16,7 @@ from moorage.sdk.profile import Profile
 from moorage.wire.channels import with_token
 from moorage_chassis.rpc.peers import SERVICES_NAME
 from moorage_server import wiring
+from moorage_server.installing import make_keys
 from moorage_server.layout import SERVICES, Layout
 from tests.support.installation import Installation
 from tests.support.logs import check_no_traceback
@@ -32,6 +33,7 @@ class Spread(Installation):
         self.configure(port=self.port)
         self.layout = Layout(self.home)
         self.layout.create()
+        make_keys(self.layout.keys)
         self.identity = wiring.identity(self.layout, Settings(mutual_tls=settings.get("mutual_tls", False)))
         self.ports = {name: free_ports(4) for name in SERVICES}
         self.peers = {name: ",".join(f"{host}:{port}" for host in hosts) for name, port in self.ports.items()}

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from moorage.config.entries import Name
 from moorage.config.model import Conflict, Dropped, Model, Text
@@ -123,6 +123,16 @@ def _between(least: str, most: str) -> AfterValidator:
         return seconds
 
     return AfterValidator(check)
+
+
+def _with_unit(value: Any) -> Any:
+    if not re.search("[A-Za-z]", str(value)):
+        raise ValueError("needs a unit, as in `30d`")
+    return value
+
+
+# Whoever leaves the unit out seldom means seconds, and what is deleted does not come back.
+Age = Annotated[Duration, BeforeValidator(_with_unit), PlainSerializer(lambda seconds: f"{seconds}s")]
 
 
 def _aes_key(text: str) -> str:
@@ -351,13 +361,13 @@ class Settings(Model):
     """How long samples are kept in full: 1m to 1d. Each twelfth of that is then summed up in one. The default is 1h."""
     keep_summaries: Annotated[Duration, _between("1m", "366d")] = 7 * 86400
     """How old those summaries may get. The default is 7d."""
-    keep_runs: Annotated[Duration, Field(ge=1)] | None = None
+    keep_runs: Annotated[Age, Field(ge=1)] | None = None
     """How long a run is kept after its end. Its logs go with it. By default it is kept for ever."""
-    keep_logs: Annotated[Duration, Field(ge=1)] | None = None
+    keep_logs: Annotated[Age, Field(ge=1)] | None = None
     """How long a job's output is kept after its end. By default it is kept as long as its run."""
-    keep_events: Annotated[Duration, Field(ge=1)] | None = None
+    keep_events: Annotated[Age, Field(ge=1)] | None = None
     """How long events are kept. Costs and runs' timelines stay. By default they are kept for ever."""
-    keep_uploads: Annotated[Duration, _between("1h", "36500d")] = 7 * 86400
+    keep_uploads: Annotated[Age, _between("1h", "36500d")] = 7 * 86400
     """How long an upload is kept once no kept run has it and no client asks for it: at least 1h. The default is 7d."""
     dcgm_port: Annotated[int, Field(ge=0, le=65535)] = 9400
     """The loopback port on which hosts have a DCGM exporter, or 0 to read none. The default is 9400."""

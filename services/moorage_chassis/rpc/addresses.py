@@ -38,7 +38,7 @@ def places(address: str) -> list[Place]:
     found = []
     for part in address.split(","):
         if not (match := _PLACE.fullmatch(part)) or not 0 < int(match[3]) < 1 << 16:
-            raise ValueError("must be HOST:PORT, with an IPv6 address in brackets")
+            raise ValueError("must be HOST:PORT, with a port from 1 to 65535 and an IPv6 address in brackets")
         found.append(Place(match[1] or match[2], int(match[3])))
     if len(found) > 1 and {_ip_version(each.host) for each in found} not in ({4}, {6}):
         raise ValueError("may list only IP addresses, all of one version")

@@ -7,7 +7,6 @@ import io
 import itertools
 import json
 import platform
-import shutil
 import ssl
 import subprocess
 import tarfile
@@ -20,6 +19,7 @@ import yaml
 
 from tests.support.docker_engine import PASSWORD, USERNAME, configure_registry, root_file_system
 from tests.support.kubernetes.relay import Relay
+from tests.support.litter import throw_away
 from tests.support.machines import PATH, Network
 from tests.support.needs import program
 from tests.support.waiting import until
@@ -72,7 +72,7 @@ class KubernetesCluster:
         self._unshare.wait()
         self._relay.close()
         self.network.close()
-        shutil.rmtree(self.folder)
+        throw_away(self.folder)
 
     def call(self, method, path, body=None):
         """As its administrator."""
