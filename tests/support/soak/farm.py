@@ -10,6 +10,7 @@ from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.sdk.profile import Profile
 from moorage_server.authority import Authority
+from moorage_server.installing import make_keys
 from moorage_server.layout import SERVICES
 from tests.support.lab import BUNDLES, Lab
 from tests.support.soak.disks import Database, Disk
@@ -30,8 +31,8 @@ class Farm(Lab):
         self._enter_network()
         self.blobs, self.database = Disk(disks / "blobs", 64), Database(disks / "database")
         self.configure(database=self.database.url, blobs=str(self.blobs.path))
-        for name in ("keys", "logs"):
-            (self.home / name).mkdir()
+        (self.home / "logs").mkdir()
+        make_keys(self.home / "keys")
         self.ca = Authority(self.home / "keys").certificate
         self.replicas = {
             service: [Replica(service, n, f"127.1.{n}.{place}", SERVICE_PORT, self) for n in (0, 1)]
