@@ -43,7 +43,8 @@ class LivenessJudge:
             self._listening_since = now
         if await self._chassis.db.read(lambda session: self._verdicts(session, now)):
             await self._term.write(lambda tx: self._mark(tx, now))
-        if now - self._listening_since >= self._policy.silence_limit and await self._chassis.db.read(_never_heard):
+        has_waited = now - self._listening_since >= self._policy.silence_limit
+        if has_waited and any(await self._chassis.db.read(_never_heard)):
             await self._term.write(_stop_waiting)
         self._last_pass = now
         return now + self._policy.heartbeat_interval

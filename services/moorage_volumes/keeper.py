@@ -173,7 +173,9 @@ class Keeper:
         if volume.is_folder:
             host = await self._host(volume) if volume.instance_id else Instance()
             return bool(host.caution) and host.status != InstanceStatus.terminated
-        disk = volume.disk_id and await self._call(volume, lambda disks: disks.find(volume.region, volume.disk_id))
+        if not volume.disk_id:
+            return False
+        disk = await self._call(volume, lambda disks: disks.find(volume.region, volume.disk_id))
         return bool(disk and disk.machine_id)
 
     async def _count(self, volume: Volume, size: int) -> None:
