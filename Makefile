@@ -82,4 +82,5 @@ format: setup
 	$(BIN)/buf format --write protos
 
 bench: setup
-	$(BIN)/python -m bench $(ONLY)
+	$(BIN)/uv pip install --quiet --python .venv --group bench
+	$(BIN)/python -m bench $(ONLY) $(addprefix --database=,$(DATABASE))

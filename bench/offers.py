@@ -13,62 +13,54 @@ from functools import partial
 from pathlib import Path
 
 import gpuhunt
-import psutil
 from gpuhunt._internal import catalog as published
 from gpuhunt._internal import storage
 
-from bench.tasks import MB, Figures, installation
+from bench.figures import Figure, Figures, at_least, timed_ms
+from bench.rig import Rig, resident_mib
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.offers.v1.offers_pb2 import ListGpusRequest, ListOffersRequest
 from tests.support import prices
-from tests.support.installation import Installation
 
 TARGET = 20
 GROWTH = 10
 FIFTY = {"cpu": {"count": {"min": 2}}, "memory": {"min": 8}}
 SEARCHES = {
-    "The 50 cheapest, with the total": (
+    "the 50 cheapest": (
         ListOffersRequest(filter={"resources": FIFTY}, page_size=50),
         {"min_cpu": 2, "min_memory": 8},
     ),
-    "The 50 cheapest with 24 GB of GPU or more": (
+    "those with 24 GB of GPU or more": (
         ListOffersRequest(filter={"resources": {"gpu": {"memory": {"min": 24}}}}, page_size=50),
         {"min_gpu_count": 1, "min_gpu_memory": 24},
     ),
-    "Every GPU, grouped by backend": (
+    "every GPU, by backend": (
         ListGpusRequest(group_by=["GROUP_BY_BACKEND"], page_size=1000),
         {"min_gpu_count": 1},
     ),
 }
 
 
-def offers() -> Figures:
+def offers(rig: Rig) -> Figures:
     with tempfile.TemporaryDirectory() as scratch:
         folder = _enlarged(Path(os.environ.get("CATALOG") or _made_up(Path(scratch, "made-up"))), Path(scratch, "1"), 1)
         rows, theirs = _measure_gpuhunt(folder)
-        yield "Rows that both search", f"{rows:,}"
-        with installation() as moorage:
-            empty = _resident_mib(moorage)
-        ours, memory, _ = _measure(folder)
-        for name in SEARCHES:
-            ratio = theirs[name] / ours[name]
-            times = f"{ours[name]:.1f} ms; gpuhunt {theirs[name]:.0f} ms"
-            yield name, f"{times}; {ratio:.0f} times (target {TARGET}: {_met(ratio >= TARGET)})"
-        larger, more_memory, stall = _measure(_enlarged(folder, Path(scratch, "10"), GROWTH))
-        for name in SEARCHES:
-            growth = larger[name] / ours[name]
-            yield f"{name}, ten times the rows", f"{larger[name]:.1f} ms; {growth:.1f} times ({_met(growth <= GROWTH)})"
-        growth = (more_memory - empty) / (memory - empty)
-        yield (
-            "MiB that prices add to the server, then at ten times",
-            f"{memory - empty:.0f}, {more_memory - empty:.0f}; {growth:.1f} times ({_met(growth <= GROWTH)})",
-        )
-        yield "Listing runs while ten times the rows are refreshed", stall
+        yield Figure("Rows that both search", f"{rows:,}")
+        with rig.installation() as moorage:
+            empty = resident_mib(moorage.pid("server"))
+        ours, memory, _ = _measure(rig, folder)
+        larger, more_memory, stall = _measure(rig, _enlarged(folder, Path(scratch, "10"), GROWTH))
+    for name in SEARCHES:
+        times = f"{ours[name]:.1f} ms, gpuhunt {theirs[name]:.0f}; {larger[name]:.1f} with ten times the rows"
+        yield at_least(f"Offers: {name}", theirs[name] / ours[name], TARGET, "times gpuhunt", times)
+    added = f"{memory - empty:.0f}, {more_memory - empty:.0f}"
+    yield Figure("MiB that prices add to the server, then at ten times", added)
+    yield Figure("Listing runs while ten times the rows are refreshed", stall)
 
 
-def _measure(folder: Path) -> tuple[dict[str, float], float, str]:
+def _measure(rig: Rig, folder: Path) -> tuple[dict[str, float], float, str]:
     """The searches' times, the server's memory, and how other calls fared while it read the folder."""
-    with installation(catalog=str(folder)) as moorage:
+    with rig.installation(catalog=str(folder)) as moorage:
         client, wanted, delays = moorage.client, len(list(folder.iterdir())), []
         while len(client.plan(RunSpec(commands=["true"]), max_offers=1).offers.sources) < wanted:
             delays += [_median_ms(lambda: list(client.runs()), 1, pause=0.005) for _ in range(100)]
@@ -77,25 +69,15 @@ def _measure(folder: Path) -> tuple[dict[str, float], float, str]:
             search = client.list_gpus if isinstance(request, ListGpusRequest) else client.list_offers
             times[name] = _median_ms(partial(search, request), 200)
         stall = f"median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms" if delays else "not seen"
-        return times, _resident_mib(moorage), stall
+        return times, resident_mib(moorage.pid("server")), stall
 
 
 def _median_ms(call: Callable[[], object], samples: int, pause: float = 0) -> float:
     times = []
     for _ in range(samples):
         time.sleep(pause)
-        began = time.perf_counter()
-        call()
-        times.append((time.perf_counter() - began) * 1000)
+        times.append(timed_ms(call))
     return statistics.median(times)
-
-
-def _resident_mib(moorage: Installation) -> float:
-    return psutil.Process(moorage.pid("server")).memory_info().rss / MB
-
-
-def _met(holds: bool) -> str:
-    return "met" if holds else "MISSED"
 
 
 def _measure_gpuhunt(folder: Path) -> tuple[int, dict[str, float]]:

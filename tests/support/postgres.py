@@ -23,6 +23,10 @@ class Postgres:
         self._run("initdb", "--auth=trust", "--username=moorage", "--encoding=UTF8", "--no-sync", "--locale=C")
         self.start()
 
+    @property
+    def pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
     def start(self):
         options = f"-c listen_addresses='' -k {self._folder} -c max_connections=300"
         self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "--options", options)

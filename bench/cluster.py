@@ -1,0 +1,81 @@
+"""An installation with simulated hosts and a queue, which can grow and shrink."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from bench.crowd import GPUS, Host
+from moorage.api.instances.v1.spec_pb2 import FleetSpec
+from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.wire.pipelines import MAX_RUNS
+from tests.support.installation import Installation
+from tests.support.teams import Team
+
+USERS = 10
+HOSTS_IN_FLEET = 100
+PATIENCE = 600
+JOB = RunSpec(commands=["train"], resources={"gpu": {"count": {"min": 1, "max": 1}}})
+
+
+class Cluster:
+    def __init__(self, moorage: Installation, team: Team, job: RunSpec) -> None:
+        self.moorage = moorage
+        self.users = [team.person("user") for _ in range(USERS)]
+        self.job = job
+        self.hosts: list[Host] = []
+        self.unfinished = 0
+        self._fleets: list[str] = []
+        self._numbers = itertools.count()
+
+    async def grow(self, hosts: int, queued: int) -> None:
+        """Returns once every GPU has a job."""
+        while len(self.hosts) < hosts:
+            fleets = self.moorage.client.fleets
+            if not len(self.hosts) % HOSTS_IN_FLEET:
+                self._fleets.append((await asyncio.to_thread(fleets.apply, FleetSpec())).name)
+            invitation = await asyncio.to_thread(fleets.invite, self._fleets[-1])
+            self.hosts.append(host := Host(self.moorage.address))
+            await host.join(invitation.token, f"host-{next(self._numbers)}")
+        await self.submit(hosts * GPUS + queued - self.unfinished)
+        await eventually(lambda: all(len(host.running) == GPUS for host in self.hosts))
+
+    async def submit(self, count: int) -> None:
+        """In pipelines, since the time that this takes is not measured."""
+        for user, start in zip(itertools.cycle(self.users), range(0, count, MAX_RUNS), strict=False):
+            await asyncio.to_thread(user.queue.apply_pipeline, [self.job] * min(MAX_RUNS, count - start))
+        self.unfinished += max(0, count)
+
+    async def end_jobs(self, host: Host, count: int) -> None:
+        self.unfinished -= count
+        await host.end_jobs(count)
+
+    async def shrink(self, hosts: int) -> None:
+        """The jobs of those that go fail."""
+        client, leaving = self.moorage.client, self.hosts[hosts:]
+        del self.hosts[hosts:]
+        self.unfinished -= len(leaving) * GPUS
+        for name in self._fleets[hosts // HOSTS_IN_FLEET :]:
+            await asyncio.to_thread(client.fleets.delete, name, force=True)
+        del self._fleets[hosts // HOSTS_IN_FLEET :]
+        for host in leaving:
+            await host.leave()
+
+
+@asynccontextmanager
+async def cluster_on(moorage: Installation, job: RunSpec = JOB) -> AsyncIterator[Cluster]:
+    with Team(moorage, "main") as team:
+        cluster = Cluster(moorage, team, job)
+        try:
+            yield cluster
+        finally:
+            for host in cluster.hosts:
+                await host.leave()
+
+
+async def eventually(holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not holds():
+        assert time.monotonic() < deadline
+        await asyncio.sleep(0.1)

@@ -1,0 +1,160 @@
+"""1,000 hosts with 10,000 running jobs and 100,000 queued, beside a tenth of that with and without a history."""
+
+import asyncio
+import itertools
+import multiprocessing
+import random
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+
+from bench.cluster import JOB, Cluster, cluster_on, eventually
+from bench.crowd import GPUS
+from bench.figures import Figure, Figures, at_most, number, percentile, timed_ms
+from bench.rig import Rig, cpu_seconds, peak_mib
+from moorage import Client
+from moorage.api.ledger.v1.events_pb2 import EventFilter
+from tests.support.installation import Installation
+
+HOSTS = 1000
+QUEUED = 100_000
+HISTORY = 100_000
+FRACTION = 10
+# Each second this many jobs end, and as many are submitted. The 10,000 then last a quarter of an hour each.
+PACE = 10
+ROUNDS = 400
+RESTING = 15
+PAGE = 100
+CALLS = ("submit", "get", "a page of ps")
+
+
+@dataclass(frozen=True)
+class Reading:
+    calls: dict[str, list[float]]
+    refills: list[float]
+    resting_cores: float
+    job_ms: float
+    """The CPU time that one more job costs, with a get and a page of ps."""
+
+
+def scale(rig: Rig) -> Figures:
+    with rig.installation(local=False) as moorage:
+        yield from asyncio.run(_at_each_size(rig, moorage))
+
+
+async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
+    async with cluster_on(moorage) as cluster:
+        await cluster.grow(HOSTS // FRACTION, QUEUED // FRACTION)
+        tenth = await read(rig, cluster)
+        await cluster.grow(HOSTS, QUEUED)
+        full = await read(rig, cluster)
+        peak = peak_mib(moorage.pid("server"))
+        back = await restart(cluster)
+        peak = max(peak, peak_mib(moorage.pid("server")))
+        rate = await _make_history(cluster)
+        aged = await read(rig, cluster)
+    sizes = {"a tenth": tenth, "full size": full, "a tenth with history": aged}
+    slowing = max(median(aged.calls[name]) / median(tenth.calls[name]) for name in CALLS)
+    return [
+        *(Figure(f"At {size}", describe(reading)) for size, reading in sizes.items()),
+        *(at_most(f"Full size: {name}, p99", percentile(full.calls[name], 99), 250, "ms") for name in CALLS),
+        at_most("Full size: a freed block refilled, worst", max(full.refills), 1000, "ms"),
+        at_most("Full size: the server's peak", peak, 2048, "MiB"),
+        at_most("Full size: all hosts back after a restart", back, 60, "s"),
+        Figure("Full size: jobs that end at once", f"{number(rate)} jobs/s"),
+        at_most("A job's cost at full size, against a tenth", full.job_ms / tenth.job_ms, 1.5, "times"),
+        # Two readings of the same size differ by as much.
+        at_most("The call that history slows most", slowing, 1.2, "times"),
+    ]
+
+
+def describe(reading: Reading) -> str:
+    times = {**reading.calls, "refill": reading.refills}
+    parts = (f"{name} {number(median(own))}/{number(percentile(own, 99))}" for name, own in times.items())
+    cost = f"{reading.resting_cores:.2f} cores at rest, {number(reading.job_ms)} ms of CPU for each job"
+    return f"median/p99 ms: {', '.join(parts)}; {cost}"
+
+
+async def read(rig: Rig, cluster: Cluster) -> Reading:
+    moorage, loop = cluster.moorage, asyncio.get_running_loop()
+    processes = {psutil.Process(moorage.pid(name)) for name in ("server", "envoy")}
+
+    def used() -> tuple[float, float]:
+        return cpu_seconds(processes) + rig.database_seconds(), time.monotonic()
+
+    async def refill(turn: int) -> float:
+        await asyncio.sleep((turn + random.random()) / PACE)
+        began = time.monotonic()
+        await cluster.end_jobs(cluster.hosts[turn * 7 % len(cluster.hosts)], 1)
+        return (time.monotonic() - began) * 1000
+
+    # In a process of its own, or it would wait for the hosts' event loop.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as user:
+        await loop.run_in_executor(user, _use, moorage.address, [moorage.token], 0)
+        await _await_ledger(cluster)
+        first = used()
+        await asyncio.sleep(RESTING)
+        second, tokens = used(), [each.profile.token for each in cluster.users]
+        using = loop.run_in_executor(user, _use, moorage.address, tokens, ROUNDS)
+        calls, *refills = await asyncio.gather(using, *map(refill, range(ROUNDS)))
+        third = used()
+    cluster.unfinished += ROUNDS
+    resting = (second[0] - first[0]) / (second[1] - first[1])
+    return Reading(calls, refills, resting, (third[0] - second[0] - resting * (third[1] - second[1])) / ROUNDS * 1000)
+
+
+async def restart(cluster: Cluster) -> float:
+    """From the kill until each host has had a heartbeat answered and is watching its assignments again."""
+    began = time.monotonic()
+    await asyncio.to_thread(cluster.moorage.kill, "server")
+    killed = time.monotonic()
+    await asyncio.to_thread(cluster.moorage.up)
+    await eventually(lambda: all(min(host.heard_at, host.watching_since) > killed for host in cluster.hosts))
+    await cluster.end_jobs(cluster.hosts[0], 1)  # and the scheduler has its queue back
+    return time.monotonic() - began
+
+
+async def _make_history(cluster: Cluster) -> float:
+    """Works the queue off, and goes back to a tenth. Returns the jobs that have ended in a second."""
+    count, began = HISTORY - (HOSTS - HOSTS // FRACTION) * GPUS, time.monotonic()
+    turns = iter(range(count // GPUS))
+
+    async def work(own: int) -> None:
+        for _, host in zip(turns, itertools.cycle(cluster.hosts[own::50])):
+            await cluster.end_jobs(host, GPUS)
+
+    await asyncio.gather(*map(work, range(50)))
+    rate = count / (time.monotonic() - began)
+    await cluster.shrink(HOSTS // FRACTION)
+    await cluster.grow(HOSTS // FRACTION, QUEUED // FRACTION)
+    return rate
+
+
+async def _await_ledger(cluster: Cluster) -> None:
+    """Until it has caught up with all that was done to get here."""
+    client = cluster.moorage.client
+    await cluster.submit(1)
+    run = await asyncio.to_thread(lambda: next(client.runs(page_size=1)))
+    await asyncio.to_thread(next, client.ledger.events(EventFilter(targets=[f"run/{run.id}"]), follow=True))
+
+
+def _use(address: str, tokens: list[str], rounds: int) -> dict[str, list[float]]:
+    clients, began = [Client(address, token) for token in tokens], time.monotonic()
+    calls: dict[str, list[float]] = {name: [] for name in CALLS}
+    for turn, client in zip(range(rounds), itertools.cycle(clients)):
+        time.sleep(max(0, began + turn / PACE - time.monotonic()))
+        for name, milliseconds in zip(CALLS, _round(client), strict=True):
+            calls[name].append(milliseconds)
+    return calls
+
+
+def _round(client: Client) -> tuple[float, float, float]:
+    runs = []
+    return (
+        timed_ms(lambda: runs.append(client.apply(JOB))),
+        timed_ms(lambda: client.get(runs[0].name)),
+        timed_ms(lambda: next(client.runs(active_only=True, page_size=PAGE))),
+    )
