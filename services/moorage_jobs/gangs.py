@@ -1,16 +1,16 @@
 """Finds a host for every node of a run, or for none."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.wire.messages import copy_of
-from moorage_jobs import fit
-from moorage_jobs.eligibility import is_bespoke
 from moorage_jobs.fit import Need
 
 Option = tuple[Instance, Need | None]
@@ -24,6 +24,15 @@ class Group:
     shape: Shape
     size: int
     options: list[Option]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Where each host is among the options."""
+        return {host.id: place for place, (host, _) in enumerate(self.options)}
+
+    def among(self, host_ids: AbstractSet[str]) -> "Group":
+        places = sorted(self.places[each] for each in self.places.keys() & host_ids)
+        return Group(self.shape, self.size, [self.options[place] for place in places])
 
 
 Cast = list[tuple[Group, Option]]
@@ -50,9 +59,10 @@ def shapes_by_rank(shape: Shape) -> list[Shape]:
     return [node for node, size in node_shapes(shape) for _ in range(size)]
 
 
-def groups_of(shape: Shape, hosts: Iterable[Instance]) -> list[Group]:
-    own = [host for host in hosts if host.project == shape.project and not is_bespoke(host)]
-    return [Group(node, size, _options(node, own)) for node, size in node_shapes(shape)]
+def can_cast(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> bool:
+    if sum(group.size for group in groups) == 1:  # the first host will do, so the rest need no look
+        return any(usable(groups[0], option) for option in groups[0].options)
+    return cast(groups, usable) is not None
 
 
 def cast(groups: Sequence[Group], usable: Callable[[Group, Option], object]) -> Cast | None:
@@ -78,13 +88,6 @@ def ranked(groups: Sequence[Group], key: Callable[[Group, Option], Any]) -> list
         Group(group.shape, group.size, [option for _, option in sorted(own, key=itemgetter(0))])
         for group, own in zip(groups, keyed, strict=True)
     ]
-
-
-def _options(shape: Shape, hosts: Iterable[Instance]) -> list[Option]:
-    needs = ((host, fit.need_of(shape, host)) for host in hosts)
-    options: list[Option] = [(host, need) for host, need in needs if not isinstance(need, str)]
-    # Hosts with fewer GPUs first, so that a node which needs none does not take a large one.
-    return sorted(options, key=lambda pair: (len(pair[0].hardware.gpus), len(pair[0].name), pair[0].name))
 
 
 def _match(sizes: Sequence[int], options: Sequence[Sequence[Option]]) -> list[list[Option]] | None:

@@ -5,19 +5,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
-from moorage.api.instances.v1.fleets_pb2 import Allocation, Instance
+from moorage.api.instances.v1.fleets_pb2 import Allocation
 from moorage.api.instances.v1.internal_pb2 import Claim, Gang
 from moorage.api.instances.v1.renting_pb2 import OnHand, Order
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus, OrderStatus
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import fit, gangs, ordering, verdicts, volume_choice
 from moorage_jobs.eligibility import is_open
+from moorage_jobs.estate import Estate
 from moorage_jobs.gangs import Group, Option
 from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
+from moorage_jobs.roster import Survey
 from moorage_jobs.sharing import loads, preemption
 from moorage_jobs.sharing.backfill import Reservation, Reservations
 from moorage_jobs.sharing.floor import Floor
@@ -77,20 +78,22 @@ class _Turn:
 
     waiter: Waiter
     shape: Shape
-    groups: Sequence[Group]
+    survey: Survey
     purse: Purse
     barred: AbstractSet[str]
 
+    @property
+    def groups(self) -> Sequence[Group]:
+        return self.survey.groups
 
-def plan(
-    queue: Queue, hosts: Collection[Instance], released: Collection[str] = (), market: Market | None = None
-) -> Plan:
+
+def plan(queue: Queue, estate: Estate, released: Collection[str] = (), market: Market | None = None) -> Plan:
     """Goes down the queue by priority, fair share and submission."""
     lines, market = queue.lines(), market or Market()
     if not (lines or market.orders):
         return Plan()
     meter = Meter(market.allowances, market.uses, market.now)
-    planner = _Planner(hosts, released, market, meter)
+    planner = _Planner(estate, released, market, meter)
     # Deliveries last, so that they leave the quota of those that still rent.
     orders = sorted(market.orders.values(), key=lambda order: order.status == OrderStatus.ready)
     committed = {order.id for order in orders if planner.follow(order, queue)}
@@ -119,17 +122,17 @@ def plan(
 
 
 class _Planner:
-    def __init__(self, hosts: Collection[Instance], released: Collection[str], market: Market, meter: Meter) -> None:
+    def __init__(self, estate: Estate, released: Collection[str], market: Market, meter: Meter) -> None:
         self.plan = Plan()
-        self._hosts = hosts
+        self._estate = estate
         self._market = market
         self._meter = meter
-        self._floor = Floor(hosts, market.tenants, released, market.settling, market.now)
+        self._floor = Floor(estate, market.tenants, released, market.settling, market.now)
         self._reservations = Reservations(self._floor)
         self._findings: preemption.Findings = {}
         # Hosts that will take a job in a moment, so that renting another would be a waste.
-        self._coming = {*market.settling, *(host.id for host in hosts if _is_rented_for_all(host))}
-        self._known: dict[bytes, tuple[Shape, list[Group]]] = {}
+        self._coming = {*market.settling, *estate.roster.coming}
+        self._known: dict[bytes, tuple[Shape, Survey]] = {}
 
     def follow(self, order: Order, queue: Queue) -> bool:
         """Returns whether its run is bound to it. Once machines are being rented, a run takes no others."""
@@ -156,7 +159,7 @@ class _Planner:
     def bequeath(self, heir: Waiter, host_ids: AbstractSet[str]) -> bool:
         """Returns whether the room that it was promised is still to be had. It takes no other out of its turn."""
         turn = self._turn_of(heir)
-        turn = replace(turn, barred=turn.barred | (self._by_id.keys() - host_ids))
+        turn = replace(turn, barred=turn.barred | (turn.survey.able.keys() - host_ids))
         if self._market.shelf.is_blind_to(turn.shape):
             return False
         if seats := self._seats(turn):
@@ -172,7 +175,7 @@ class _Planner:
         if seats := self._seats(turn):
             self._grant(waiter, shape, seats)
             return True
-        fits_ever = gangs.cast(groups, lambda *_: True) is not None
+        fits_ever = turn.survey.fits_ever
         rents = shape.may_rent and shape.project in self._market.renting
         # The list of those who rent may be a moment old, so no run is given up without one order.
         is_doubtful = shape.may_rent and not fits_ever and not waiter.rent_round
@@ -181,7 +184,7 @@ class _Planner:
             return True
         need = None
         if purse.accounts:
-            need = loads.least_rented(shape) if rents and can_order else loads.least_on_hosts(groups)
+            need = loads.least_rented(shape) if rents and can_order else turn.survey.least
         if need and self._await_quota(turn, need):
             return False
         if can_order and self._await_coming(turn):
@@ -195,23 +198,19 @@ class _Planner:
             usable = loads.affordable(groups, self._meter.purse(waiter.scope))
             self._reserve(turn, _awaited(usable), need and Holding(scopes_of(*waiter.scope), need))
             return False
-        why = verdicts.refusal(shape, self._hosts, waiter.rent_problem if rents else "", rents=rents)
+        why = verdicts.refusal(shape, self._estate, waiter.rent_problem if rents else "", rents=rents)
         self.plan.hopeless.extend((member, why) for member in (waiter, *(() if can_order else behind)))
         return can_order
 
-    @cached_property
-    def _by_id(self) -> dict[str, Instance]:
-        return {host.id: host for host in self._hosts}
-
     def _turn_of(self, waiter: Waiter) -> _Turn:
         purse = self._reservations.leave_of(self._meter.purse(waiter.scope), waiter)
-        return _Turn(waiter, *self._groups_of(waiter), purse, self._reservations.barred(waiter))
+        return _Turn(waiter, *self._survey_for(waiter), purse, self._reservations.barred(waiter))
 
-    def _groups_of(self, waiter: Waiter) -> tuple[Shape, list[Group]]:
+    def _survey_for(self, waiter: Waiter) -> tuple[Shape, Survey]:
         if waiter.shape in self._known:
             return self._known[waiter.shape]
         shape = self._market.shelf.resolve(waiter.shape)
-        found = shape, gangs.groups_of(shape, self._hosts)
+        found = shape, self._estate.roster.survey(shape)
         if not shape.volumes:  # which each placement changes
             self._known[waiter.shape] = found
         return found
@@ -224,11 +223,11 @@ class _Planner:
             free = len(self._floor.free(option[0]))
             return free == option[0].blocks, option[0].rental.offer.price, free
 
+        roomy = self._floor.roomy(turn.groups)
         if turn.shape.groups:
-            casts = gangs.casts(loads.affordable(turn.groups, turn.purse), lambda *node: self._seat(turn, *node))
+            casts = gangs.casts(loads.affordable(roomy, turn.purse), lambda *node: self._seat(turn, *node))
         else:
-            roomy = (option for option in turn.groups[0].options if self._floor.free(option[0]))
-            casts = ([(turn.groups[0], option)] for option in sorted(roomy, key=rank))
+            casts = ([(roomy[0], option)] for option in sorted(roomy[0].options, key=rank))
         for cast in casts:
             if seats := [(option[0], seat) for group, option in cast if (seat := self._seat(turn, group, option))]:
                 loads.trim(seats, [need.gpus for _, (_, need) in cast if need], turn.purse)
@@ -264,7 +263,8 @@ class _Planner:
         search = preemption.Search(self._floor, self._findings, turn.waiter, turn.purse)
         if not (promise := search.best(turn.groups, turn.barred)):
             return False
-        leaving = (self._floor.leaving.get(each.attempt_id) for host, _ in promise.seats for each in host.allocations)
+        held = (each for host, _ in promise.seats for each in self._estate.allocations(host))
+        leaving = (self._floor.leaving.get(each.attempt_id) for each in held)
         inherits = promise.victims or any(each and each.is_preempted for each in leaving)
         if can_order and not inherits:
             return False  # a run that stops of itself may take longer than a new machine
@@ -295,7 +295,7 @@ class _Planner:
             return self._floor.is_open(group, option) and not (turn.purse.spent and option[0].price)
 
         # A drained or silent host may take days, and so may a spent budget or a machine that is sold out.
-        if gangs.cast(turn.groups, is_usable):
+        if gangs.can_cast(turn.groups, is_usable):
             self._reservations.add(Reservation(turn.waiter, turn.groups, host_ids, earmark))
             return
         order = self._market.orders.get(turn.waiter.order_id)
@@ -307,7 +307,7 @@ class _Planner:
         """Returns whether that has settled the order, one way or the other."""
         seats, fewest_gpus = [], []
         for node, host_id in zip(gangs.shapes_by_rank(shape), order.instance_ids, strict=True):
-            host = self._by_id.get(host_id)
+            host = self._estate.roster.get(host_id)
             if host is None or host.status == InstanceStatus.provisioning:
                 return False  # the watch of the hosts is behind that of the orders
             if host.caution:
@@ -322,7 +322,8 @@ class _Planner:
             if volume_choice.obstacle(node, host):
                 self.plan.failed_orders.append((waiter, Setback()))
                 return True
-            if (allocation := fit.choose(node, need, host, fit.free_blocks(host, host.allocations))) is None:
+            free = fit.free_blocks(host, self._estate.allocations(host))
+            if (allocation := fit.choose(node, need, host, free)) is None:
                 return False
             seats.append((host, allocation))
             fewest_gpus.append(need.gpus)
@@ -366,14 +367,10 @@ class _Planner:
         self._market.shelf.take((each.id for need in shape.volumes for each in need.choices), ELSEWHERE)
 
 
-def _is_rented_for_all(host: Instance) -> bool:
-    """It is on its way up, for its fleet and not for a run."""
-    is_up = host.status in (InstanceStatus.provisioning, InstanceStatus.idle)
-    return bool(host.order_id) and is_up and not host.rental.HasField("idle_duration")
-
-
-def _awaited(groups: Sequence[Group]) -> set[str]:
+def _awaited(groups: Sequence[Group]) -> AbstractSet[str]:
     """Leaves out fleets in which it also waits for a drained or silent host: that may take days."""
+    if not (groups[0].shape.groups or groups[0].shape.volumes):
+        return groups[0].places.keys()
     hosts = [host for group in groups for host, _ in group.options if not volume_choice.obstacle(group.shape, host)]
     fleets = {host.fleet for host in hosts}
     if groups[0].shape.groups:
@@ -382,4 +379,4 @@ def _awaited(groups: Sequence[Group]) -> set[str]:
 
 
 def _suffices(groups: Sequence[Group], fleet: str) -> bool:
-    return gangs.cast(groups, lambda _, option: option[0].fleet == fleet and is_open(option[0])) is not None
+    return gangs.can_cast(groups, lambda _, option: option[0].fleet == fleet and is_open(option[0]))

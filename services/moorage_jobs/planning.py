@@ -1,5 +1,7 @@
 """Says where a spec would run, and what could be rented for it."""
 
+from itertools import islice
+
 import grpc
 
 from moorage.api.instances.v1.internal_pb2 import Quote, QuoteOrderRequest
@@ -17,7 +19,7 @@ from moorage.wire.replicas import parts_of
 from moorage.wire.sweeps import member_spec
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_jobs import admission, eligibility, gangs, ordering, specs, verdicts
+from moorage_jobs import admission, eligibility, ordering, specs, verdicts
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.policy import Policy
 from moorage_jobs.surroundings import Surroundings
@@ -58,15 +60,15 @@ class Planner:
 
     async def _plan_part(self, request: pb.PlanRunRequest, caller: Caller) -> pb.RunPlan:
         spec, shelf = request.spec, await self.checked_volumes(request.project, request.spec)
-        hosts, members = await self._hosts.current(), self._hosts.members
+        estate = await self._hosts.current()
         shape = shelf.resolve(
             specs.shape_of(spec, request.project, caller.name, admin=caller.admin).SerializeToString()
         )
-        plan = pb.RunPlan(candidates=verdicts.candidates(shape, members)[:MAX_CANDIDATES])
-        best = hosts[plan.candidates[0].placement.instance_id] if plan.candidates else None
+        plan = pb.RunPlan(candidates=islice(verdicts.candidates(shape, estate), MAX_CANDIDATES))
+        best = estate.known[plan.candidates[0].placement.instance_id] if plan.candidates else None
         if best and not spec.image and (key := eligibility.container_key(shape, best)):
             plan.container_reason = f"`{key}` needs a container"
-        fits, problem = verdicts.can_ever_fit(shape, members), ""
+        fits, problem = estate.roster.survey(shape).fits_ever, ""
         rents = shape.may_rent and request.project in self._around.renting_projects
         try:
             if rents and not ordering.obstacle(shape) and (request.max_offers or not fits):
@@ -84,11 +86,11 @@ class Planner:
         except grpc.RpcError:  # a run that fits a host must not depend on the offers service
             plan.offers_problem, plan.rents = "The offers service did not answer", rents
         if not (fits or plan.rents):
-            plan.refusal = verdicts.refusal(shape, members, problem, rents=rents)
+            plan.refusal = verdicts.refusal(shape, estate, problem, rents=rents)
         return plan
 
     async def _quote(self, request: pb.PlanRunRequest, shape: Shape, patience: float) -> Quote:
-        on_hand = ordering.on_hand(gangs.groups_of(shape, self._hosts.members), lambda *_: False)
+        on_hand = ordering.on_hand(self._hosts.estate.roster.survey(shape).groups, lambda *_: False)
         asked = QuoteOrderRequest(
             spec=ordering.order_for(request.spec, shape, on_hand, self._policy), max_offers=request.max_offers or 1
         )

@@ -1,6 +1,6 @@
 """Asks `placement` for a plan, and carries it out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -21,6 +21,7 @@ from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
 from moorage_jobs import fit, gangs, ordering, placement, preparing, progress, store, topics
 from moorage_jobs.batch.conductor import Conductor
+from moorage_jobs.estate import is_gone
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.mirror import Mirror
 from moorage_jobs.policy import Policy
@@ -75,8 +76,8 @@ class Scheduler:
             await self._chassis.reconcile("schedule", self.run_pass, alarm)
 
     async def run_pass(self) -> datetime | None:
-        hosts = await self._hosts.current()  # before the attempts: a fresh allocation must not look orphaned
-        members, orders = self._hosts.members, self._around.orders.items
+        estate = await self._hosts.current()  # before the attempts: a fresh allocation must not look orphaned
+        orders = self._around.orders.items
         await self._mirror.catch_up()
         if self._mirror.due:  # or later runs would take the freed blocks from those that this end lets into the queue
             await self._conductor.work_off(self._term, self._mirror.due)
@@ -84,13 +85,14 @@ class Scheduler:
         now = self._chassis.world.now()
         changes = _Changes(curbs.decide(self._mirror.tenants, self._mirror.allowances, now))
         changes.rested = [attempt_id for attempt_id, until in self._mirror.resting.items() if until <= now]
-        released = self._review_allocations(hosts, changes)
+        unsettled = {estate.holders[each] for each in estate.holders.keys() - self._mirror.tenants.ids}
+        released = self._review_allocations(map(estate.known.__getitem__, sorted(unsettled | estate.forsaken)), changes)
         # Blocks that a failed pass left behind are put on record first, or their owners would be placed twice.
         unplanned = bool(changes.placed)
         plan = (
             placement.Plan(heirs=self._heirs)
             if unplanned
-            else placement.plan(self._mirror.queue, members, released, self._market(now, orders))
+            else placement.plan(self._mirror.queue, estate, released, self._market(now, orders))
         )
         changes.hopeless = {
             waiter.attempt_ids[0]: why for waiter, why in plan.hopeless if self._may_give_up(waiter, now)
@@ -109,7 +111,7 @@ class Scheduler:
                 )
             reply = await self._instances.ApplyPlan(request)
             self._hosts.merge(reply.instances)
-            self._review_allocations({instance.id: instance for instance in reply.instances}, changes)
+            self._review_allocations(reply.instances, changes)
             for attempt_id in plan.volume_ids.keys() & changes.placed.keys():  # the plan knew of more claims on them
                 changes.placed[attempt_id].placement.volume_ids[:] = plan.volume_ids[attempt_id]
             for attempt_id in plan.passed.keys() & changes.placed.keys():
@@ -142,12 +144,12 @@ class Scheduler:
     def _may_give_up(self, waiter: Waiter, now: datetime) -> bool:
         return waiter.give_up_at <= now and (not waiter.rent_round or self._around.knows_who_rents)
 
-    def _review_allocations(self, hosts: Mapping[str, Instance], changes: _Changes) -> set[str]:
+    def _review_allocations(self, hosts: Iterable[Instance], changes: _Changes) -> set[str]:
         """Notes the attempts that have got blocks or lost their host. Returns those whose blocks are to be freed."""
         released, shelf, volumes = set(), self._shelf(), self._around.volumes
         # An attempt keeps its blocks until its disks have left, which keeps the host from being reused or ended.
         detaching = {use.attempt_id for volume in volumes.items.values() for use in volume.uses}
-        for host in hosts.values():
+        for host in hosts:
             for allocation in host.allocations:
                 attempt_id = allocation.attempt_id
                 if attempt_id in self._mirror.tenants:
@@ -167,7 +169,7 @@ class Scheduler:
 
 
 def _loss_of(host: Instance) -> tuple[Reason, str] | None:
-    if host.contact != Contact.lost and host.status != InstanceStatus.terminated:
+    if not is_gone(host):
         return None
     if host.interrupted:
         return (

@@ -1,7 +1,9 @@
 """What each host means to a run, in plain words."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, islice
+from operator import attrgetter
 
 from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
@@ -9,68 +11,84 @@ from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.runs_pb2 import Candidate, Placement, Verdict
 from moorage.api.jobs.v1.states_pb2 import Cause
 from moorage.units import count_of
-from moorage_jobs import eligibility, fit, gangs, ordering, volume_choice
+from moorage_jobs import eligibility, fit, ordering, volume_choice
+from moorage_jobs.estate import Estate
+from moorage_jobs.gangs import Group, Option
+from moorage_jobs.roster import Survey
 
 HOSTS_NAMED = 5
 
 
-def candidates(shape: Shape, hosts: Collection[Instance]) -> list[Candidate]:
+def candidates(shape: Shape, estate: Estate) -> Iterator[Candidate]:
     """For each of the project's hosts, best first."""
-    shapes = [node for node, _ in gangs.node_shapes(shape)]
-    found = (
-        min((_candidate(node, host) for node in shapes), key=lambda candidate: candidate.verdict)
-        for host in hosts
-        if host.project == shape.project and not eligibility.is_bespoke(host)
-    )
-    return sorted(found, key=lambda candidate: (candidate.verdict, candidate.placement.instance))
+    survey = estate.roster.survey(shape)
+    free = set(_free(survey, estate))
+    able = sorted(survey.able.values(), key=lambda host: host.id not in free)
+    return (_best(survey, host, estate) for host in chain(able, _unable(survey)))
 
 
-def can_ever_fit(shape: Shape, hosts: Collection[Instance]) -> bool:
-    return gangs.cast(gangs.groups_of(shape, hosts), lambda *_: True) is not None
+def has_room(estate: Estate, group: Group, option: Option) -> bool:
+    host, need = option
+    if not (need and (free := estate.vacancies.get(host.id))) or volume_choice.obstacle(group.shape, host):
+        return False
+    return fit.choose(group.shape, need, host, free) is not None
 
 
-def refusal(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, rents: bool) -> str:
+def refusal(shape: Shape, estate: Estate, rent_problem: str, *, rents: bool) -> str:
     """For a run that no host can ever fit."""
     if missing := volume_choice.missing(shape):
         return f"No capacity: the run needs {missing}"
     if not (problem := rent_problem or (ordering.obstacle(shape) if rents else "")):
-        return summary(shape, hosts)
-    staying = [host for host in hosts if host.project == shape.project and host.status != InstanceStatus.terminating]
-    staying = [host for host in staying if not eligibility.is_bespoke(host)]
-    return f"No machine can be had: {problem}" + f". {summary(shape, staying)}" * bool(staying)
+        return summary(shape, estate)
+    staying = [host for host in estate.roster.survey(shape).hosts if host.status != InstanceStatus.terminating]
+    return f"No machine can be had: {problem}" + f". {summary(shape, estate.only(staying))}" * bool(staying)
 
 
-def waiting_for(shape: Shape, hosts: Collection[Instance], rent_problem: str, *, rents: bool, is_resting: bool) -> str:
+def waiting_for(shape: Shape, estate: Estate, rent_problem: str, *, rents: bool, is_resting: bool) -> str:
     """For a run in the queue. It rests between a failed order and the next."""
     rents = rents and shape.may_rent
-    if can_ever_fit(shape, hosts):
-        return summary(shape, hosts) + f". No machine can be had: {rent_problem}" * bool(rent_problem and rents)
+    if estate.roster.survey(shape).fits_ever:
+        return summary(shape, estate) + f". No machine can be had: {rent_problem}" * bool(rent_problem and rents)
     if not rents or is_resting or ordering.obstacle(shape):
-        return refusal(shape, hosts, rent_problem * rents, rents=rents)
+        return refusal(shape, estate, rent_problem * rents, rents=rents)
     delay = volume_choice.renting_obstacle(shape) or rent_problem
     return f"Waiting to rent a machine: {delay}" if delay else "Looking for a machine to rent"
 
 
-def summary(shape: Shape, hosts: Collection[Instance]) -> str:
+def summary(shape: Shape, estate: Estate) -> str:
     """One sentence on why a run does not start."""
-    if not (ranked := candidates(shape, hosts)):
+    survey, nodes = estate.roster.survey(shape), sum(group.nodes for group in shape.groups) or 1
+
+    def reasons(hosts: Iterator[Instance], count: int) -> list[str]:
+        named = [f"`{host.name}` {_best(survey, host, estate).reason}" for host in islice(hosts, HOSTS_NAMED)]
+        return named + [f"and {count_of(count - HOSTS_NAMED, 'more host')}"] * (count > HOSTS_NAMED)
+
+    if not survey.hosts:
         return "No capacity: the project has no host"
-    free, later, never = (
-        [candidate for candidate in ranked if candidate.verdict == verdict]
-        for verdict in (Verdict.VERDICT_FREE, Verdict.VERDICT_LATER, Verdict.VERDICT_NEVER)
-    )
-    nodes = sum(group.nodes for group in shape.groups) or 1
-    if not can_ever_fit(shape, hosts):
+    if not survey.fits_ever:
         lack = [f"no fleet has the {nodes} hosts that the run's nodes need"] if nodes > 1 else []
-        return f"No capacity: {'; '.join([*lack, *_reasons(never)])}"
-    if len(free) >= nodes or not later:
+        return f"No capacity: {'; '.join(lack + reasons(_unable(survey), len(survey.hosts) - len(survey.able)))}"
+    free = set(islice(_free(survey, estate), nodes))
+    if len(free) == nodes:
         return "Waiting for its turn in the queue"
-    return f"Waiting for {f'{nodes} hosts at once' if nodes > 1 else 'a host'}: {'; '.join(_reasons(later))}"
+    later = reasons((host for host in survey.able.values() if host.id not in free), len(survey.able) - len(free))
+    return f"Waiting for {f'{nodes} hosts at once' if nodes > 1 else 'a host'}: {'; '.join(later)}"
 
 
-def _reasons(ranked: Sequence[Candidate]) -> list[str]:
-    reasons = [f"`{candidate.placement.instance}` {candidate.reason}" for candidate in ranked[:HOSTS_NAMED]]
-    return reasons + [f"and {count_of(len(ranked) - HOSTS_NAMED, 'more host')}"] * (len(ranked) > HOSTS_NAMED)
+def _free(survey: Survey, estate: Estate) -> Iterator[str]:
+    """The hosts that could take one of its nodes now."""
+    for host_id in survey.able.keys() & estate.vacancies.keys():
+        own = (group for group in survey.groups if host_id in group.places)
+        if any(has_room(estate, group, group.options[group.places[host_id]]) for group in own):
+            yield host_id
+
+
+def _unable(survey: Survey) -> Iterator[Instance]:
+    return (host for host in survey.hosts if host.id not in survey.able)
+
+
+def _best(survey: Survey, host: Instance, estate: Estate) -> Candidate:
+    return min((_candidate(group.shape, estate.known[host.id]) for group in survey.groups), key=attrgetter("verdict"))
 
 
 def _candidate(shape: Shape, host: Instance) -> Candidate:

@@ -48,8 +48,8 @@ class Viewer:
         self._session = session
         self._project = project
         self._outlook = outlook
-        self._knows_hosts = outlook.hosts.known is not None
-        self._hosts = outlook.hosts.members
+        self._knows_hosts = outlook.hosts.is_synced
+        self._estate = outlook.hosts.estate
         self._situations: dict[tuple[bytes, Renting], Situation] = {}
 
     @cached_property
@@ -119,7 +119,7 @@ class Viewer:
             purse, has_cloud = self.meter.purse((shape.project, shape.user)), shape.project in around.renting_projects
             if purse.accounts and not (first and first.run.status == RunStatus.provisioning):
                 purse = purse.counting(self._being_rented)
-            self._situations[stored, renting] = Situation(shape, self._hosts, purse, has_cloud, renting)
+            self._situations[stored, renting] = Situation(shape, self._estate, purse, has_cloud, renting)
         return self._situations[stored, renting]
 
     @cached_property
@@ -139,16 +139,12 @@ class Viewer:
             Holding(scopes_of(each.project, each.user), least_rented(each)) for each in map(Shape.FromString, stored)
         ]
 
-    @cached_property
-    def _allocated(self) -> set[str]:
-        return {allocation.attempt_id for host in self._hosts for allocation in host.allocations}
-
     def _message_of(self, first: Attempt) -> str:
         if first.run.status != RunStatus.submitted:
             return first.run.message
         if not self._knows_hosts:
             return "Waiting for the instances service"
-        if first.id in self._allocated:
+        if first.id in self._estate.holders:
             return "Taking its share of a host"
         return self.wait(first.run, first).message
 

@@ -7,6 +7,7 @@ from moorage.api.instances.v1.fleets_pb2 import Gpu, Hardware, Instance
 from moorage.api.instances.v1.states_pb2 import Contact
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage_jobs import placement
+from moorage_jobs.estate import Estate
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.sharing import loads
 from moorage_jobs.sharing.shares import Load, Use
@@ -108,7 +109,7 @@ class Playground:
             tenants.add(tenant)
         held = {"tenants": tenants, "allowances": self.allowances, "uses": self.uses, "heirs": self.heirs}
         market = placement.Market(at(self.now), **held)
-        return placement.plan(queue, list(self.hosts.values()), (), market)
+        return placement.plan(queue, Estate.of(self.hosts.values()), (), market)
 
     def step(self, check=lambda playground, plan: None):
         """Carries out one plan. Returns the names of those that it starts and of those that it preempts."""

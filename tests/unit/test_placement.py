@@ -10,6 +10,7 @@ from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.config.resources import Resources
 from moorage.config.to_parts import resources_message
 from moorage_jobs import placement
+from moorage_jobs.estate import Estate
 from moorage_jobs.queue import Queue, Waiter
 
 
@@ -28,7 +29,7 @@ def plan(hosts, *wishes):
         resources = resources_message(Resources.model_validate({k: v for k, v in wish.items() if k != "priority"}))
         shape = Shape(project="main", resources=resources).SerializeToString(deterministic=True)
         queue.add(Waiter(-wish.get("priority", 0), number, 0, (str(number),), shape, datetime.now(UTC)))
-    return placement.plan(queue, hosts)
+    return placement.plan(queue, Estate.of(hosts))
 
 
 def started(result):

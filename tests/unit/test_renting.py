@@ -21,6 +21,7 @@ from moorage_clouds.deadlines import provisioning_deadline
 from moorage_instances.renting import fate, terms
 from moorage_instances.renting.fate import Standing, Step
 from moorage_jobs import ordering, placement, verdicts
+from moorage_jobs.estate import Estate
 from moorage_jobs.ordering import Setback
 from moorage_jobs.queue import Queue, Waiter
 from moorage_jobs.volume_choice import Shelf
@@ -140,7 +141,7 @@ def plan(hosts, runs, orders=(), disks=(), renting=("main",), settling=(), **sha
     market = placement.Market(
         NOW, {order.id: order for order in orders}, renting, Shelf(disks or (), is_known=disks is not None), settling
     )
-    result = placement.plan(queue, hosts, (), market)
+    result = placement.plan(queue, Estate.of(hosts), (), market)
     result.placed = {claim.allocation.attempt_id: claim.instance_id for claim in result.claims}
     result.ordered = [waiter.order_id for waiter, *_ in result.to_order]
     return result
@@ -223,5 +224,5 @@ def test_a_gpu_is_rented_only_where_one_is_mentioned(asked, may_have_gpu):
 def test_a_refusal_leads_with_why_nothing_was_rented_and_leaves_out_what_is_leaving():
     leaving = host("tried")
     leaving.status = InstanceStatus.terminating
-    why = verdicts.refusal(Shape(project="main"), [leaving], "it is sold out", rents=True)
+    why = verdicts.refusal(Shape(project="main"), Estate.of([leaving]), "it is sold out", rents=True)
     assert why == "No machine can be had: it is sold out"

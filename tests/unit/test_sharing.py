@@ -7,6 +7,7 @@ from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.states_pb2 import Cause
 from moorage.wire.times import timestamp
 from moorage_jobs import placement
+from moorage_jobs.estate import Estate
 from moorage_jobs.queue import Queue
 from moorage_jobs.sharing import curbs
 from moorage_jobs.sharing.quotas import Meter
@@ -121,7 +122,9 @@ def test_a_user_whose_budget_is_spent_keeps_nothing_of_the_projects_quota():
     shape.may_rent = True
     queue.add(stuck._replace(shape=shape.SerializeToString()))
     queue.add(Job("other", 4, user="bob", sequence=1).waiter())
-    plan = placement.plan(queue, [host(price=8)], (), placement.Market(EPOCH, renting={"main"}, allowances=limits))
+    plan = placement.plan(
+        queue, Estate.of([host(price=8)]), (), placement.Market(EPOCH, renting={"main"}, allowances=limits)
+    )
     assert [claim.allocation.attempt_id for claim in plan.claims] == ["other:0"]
 
 
@@ -148,7 +151,7 @@ def causes(playground, *allowances, pending=None):
     shape = Shape.FromString(Job("asked", 4).waiter().shape)
     shape.venue.max_price = 10
     purse = Meter(allowances, playground.uses, EPOCH).purse(("main", "ada"))
-    situation = Situation(shape, list(playground.hosts.values()), purse, False, Renting())
+    situation = Situation(shape, Estate.of(playground.hosts.values()), purse, False, Renting())
     fleets = {each.fleet: Cause.Enum.Name(each.cause) for each in situation.fleets(pending)}
     return Cause.Enum.Name(situation.wait.cause), fleets
 

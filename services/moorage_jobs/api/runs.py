@@ -1,5 +1,6 @@
 from collections.abc import AsyncIterator
 from functools import partial
+from itertools import islice
 
 from google.protobuf.empty_pb2 import Empty
 from sqlalchemy.orm import Session
@@ -140,7 +141,7 @@ class RunApi:
                 explanation.fleets.extend(situation.fleets(pending)[:MAX_CANDIDATES])
                 if first and first.run.status == RunStatus.submitted:
                     explanation.queue_position = lineup.position_of(session, run, viewer.meter.shares(run.project))
-                    explanation.candidates.extend(situation.candidates()[:MAX_CANDIDATES])
+                    explanation.candidates.extend(islice(situation.candidates(), MAX_CANDIDATES))
             return explanation
 
         return await self._db.read(read)

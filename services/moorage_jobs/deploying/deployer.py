@@ -26,7 +26,7 @@ class Deployer:
 
     def keeper(self, tx: Transaction, service: Service) -> Keeper:
         shelf = Shelf(self._around.volumes.items.values())
-        return Keeper(tx, service, Means(self._chassis.vault, self._policy.log_quota, self._hosts.members, shelf))
+        return Keeper(tx, service, Means(self._chassis.vault, self._policy.log_quota, self._hosts.estate.roster, shelf))
 
     async def run(self, term: Term) -> None:
         async def run_pass() -> datetime | None:

@@ -1,11 +1,9 @@
 """Brings one service's replicas in line with its version and its desired counts."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from moorage.api.common.v1.states_pb2 import Occasion
-from moorage.api.instances.v1.fleets_pb2 import Instance
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ServiceRecord
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, ReplicaPhase, RunReason, RunStatus, Runtime
 from moorage.units import format_duration
@@ -14,10 +12,11 @@ from moorage.wire.replicas import replica_groups, replica_spec, span
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
-from moorage_jobs import outcomes, progress, retry, store, submission, topics, verdicts
+from moorage_jobs import outcomes, progress, retry, store, submission, topics
 from moorage_jobs.deploying import replicas, rollout, standing, versions
 from moorage_jobs.deploying.replicas import phase_of
 from moorage_jobs.deploying.store import replicas_of
+from moorage_jobs.roster import Roster
 from moorage_jobs.tables import SERVICES, Replica, Service
 from moorage_jobs.volume_choice import Shelf
 
@@ -34,7 +33,7 @@ _USERS_STOPS = (RunReason.stopped_by_user, RunReason.aborted_by_user)
 class Means:
     vault: Vault
     log_quota: int
-    hosts: Collection[Instance]
+    roster: Roster
     shelf: Shelf
 
 
@@ -213,7 +212,7 @@ class Keeper:
         del shape.port_holders[:]
         is_stuck = self._is_past(waiting[0].run.submitted_at + ROOM_PATIENCE)
         leaves_room = any(each.attempt.placement and each.attempt.placement.runtime == Runtime.pod for each in outdated)
-        return is_stuck and (leaves_room or verdicts.can_ever_fit(shape, self._means.hosts))
+        return is_stuck and (leaves_room or self._means.roster.survey(shape).fits_ever)
 
     def _start(self, group: GroupState, count: int) -> None:
         vault, version = self._means.vault, versions.current(self._tx.session, self._service)

@@ -81,8 +81,8 @@ class RollCall:
         return len(await self._db.read(partial(_cautions, ids=ids))) < len(ids)
 
     async def _cautioned(self) -> dict[str, str]:
-        await self._hosts.current()
-        return {host.id: host.caution for host in self._hosts.members if host.caution}
+        estate = await self._hosts.current()
+        return {host.id: host.caution for host in estate.roster.hosts if host.caution}
 
     async def _find(self, instance_id: str) -> Instance | None:
         try:

@@ -38,7 +38,7 @@ class Reservations:
 
     def add(self, reservation: Reservation) -> None:
         self._all.append(reservation)
-        self._host_ids |= reservation.host_ids
+        self._host_ids.update(reservation.host_ids)
 
     def barred(self, waiter: Waiter) -> AbstractSet[str]:
         """The hosts that it must stay off."""
@@ -84,7 +84,7 @@ class Reservations:
             }
 
             def has_room(at: datetime) -> bool:
-                return bool(gangs.cast(reservation.groups, lambda group, option: ready[id(group), option[0].id] <= at))
+                return gangs.can_cast(reservation.groups, lambda group, option: ready[id(group), option[0].id] <= at)
 
             times = sorted(set(ready.values()) - {NEVER})
             first = bisect_left(times, True, key=has_room)

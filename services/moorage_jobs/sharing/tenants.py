@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from collections.abc import Set as AbstractSet
 from datetime import datetime
 from typing import NamedTuple
 
@@ -53,6 +54,10 @@ class Tenants:
 
     def __iter__(self) -> Iterator[Tenant]:
         return iter(self._all.values())
+
+    @property
+    def ids(self) -> AbstractSet[str]:
+        return self._all.keys()
 
     def get(self, attempt_id: str) -> Tenant | None:
         return self._all.get(attempt_id)
