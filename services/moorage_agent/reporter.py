@@ -13,6 +13,7 @@ from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Health, Outcome, Report
 from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
 from moorage.api.jobs.v1.states_pb2 import AttemptReason
 from moorage.wire.backoff import Backoff
+from moorage.wire.pace import Pace
 from moorage.wire.status import from_rpc_error
 from moorage.wire.times import timestamp_of_ns
 from moorage_agent.supervision.folder import AttemptFolder
@@ -56,15 +57,17 @@ class Reporter:
         return acknowledged
 
     async def run(self) -> None:
-        backoff = Backoff()
+        backoff, pace = Backoff(), Pace()
         while True:
             if not self._unsent:
                 self._news.clear()
                 await self._news.wait()
+            await pace.rest()
             batch = list(islice(self._unsent.values(), BATCH_SIZE))
             try:
                 reports, now = [report for report, _ in batch], timestamp_of_ns(time.time_ns())
-                await self._jobs.ReportAttempts(ReportAttemptsRequest(reports=reports, send_time=now))
+                with pace.working():
+                    await self._jobs.ReportAttempts(ReportAttemptsRequest(reports=reports, send_time=now))
             except grpc.RpcError as error:
                 if not backoff.failures:
                     log.info("cannot report, and will try again: %s", from_rpc_error(error))

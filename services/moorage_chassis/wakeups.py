@@ -1,6 +1,7 @@
 """Hints that something changed. They only shorten a wait: the tables are the truth."""
 
 import asyncio
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -29,10 +30,10 @@ class Alarm:
         self._cause = self._cause or cause
         self._rung.set()
 
-    async def wait(self, timeout: float = SAFETY_NET, *, linger: float = 0) -> Waking:
+    async def wait(self, timeout: float = math.inf, *, linger: float = 0, net: float = SAFETY_NET) -> Waking:
         """It lingers after a ring, and the rings of that time are merged too."""
         clock = asyncio.get_running_loop().time
-        due = clock() + min(timeout, SAFETY_NET)
+        due = clock() + min(timeout, net)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(due):
                 await self._rung.wait()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import select
+from sqlalchemy import BindParameter, bindparam, insert, select
 
 from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Gang
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
@@ -12,19 +12,23 @@ from moorage_instances import blocks, store, topics, views
 from moorage_instances.renting import allowances, orders
 from moorage_instances.tables import INSTANCES, Holding, Instance, Order, Tombstone
 
+_IDS: BindParameter[str] = bindparam("ids", expanding=True)
+_OWNERS = select(Holding.attempt_id, Holding.instance_id).where(Holding.attempt_id.in_(_IDS))
+_BURIED = select(Tombstone.attempt_id).where(Tombstone.attempt_id.in_(_IDS))
+_BURY = insert(Tombstone)
+
 
 def apply_plan(tx: Transaction, plan: ApplyPlanRequest) -> list[Instance]:
     claims = [claim for gang in plan.gangs for claim in gang.claims]
     released = set(plan.release_attempt_ids)
     named = released | {claim.allocation.attempt_id for claim in claims}
-    owners = tx.session.execute(
-        select(Holding.attempt_id, Holding.instance_id).where(Holding.attempt_id.in_(named))
-    ).all()
-    buried = set(tx.session.scalars(select(Tombstone.attempt_id).where(Tombstone.attempt_id.in_(named))))
+    connection, ids = tx.session.connection(), {"ids": list(named)}
+    owners, buried = connection.execute(_OWNERS, ids).all(), set(connection.scalars(_BURIED, ids))
     instance_ids = {claim.instance_id for claim in claims} | {instance_id for _, instance_id in owners}
     instances = store.instances_by_id(tx.session, instance_ids)
     counts = {instance.id: views.block_count_of(instance) for instance in instances.values()}
-    tx.session.add_all(Tombstone(attempt_id=attempt_id, time=tx.now) for attempt_id in released - buried)
+    if graves := [{"attempt_id": attempt_id, "time": tx.now} for attempt_id in released - buried]:
+        connection.execute(_BURY, graves)
     changed = {instance_id for attempt_id, instance_id in owners if attempt_id in released}
     for instance in map(instances.__getitem__, changed):
         instance.holdings = [holding for holding in instance.holdings if holding.attempt_id not in released]

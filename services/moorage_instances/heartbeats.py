@@ -1,15 +1,57 @@
 """What a heartbeat changes."""
 
-from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy.orm import lazyload
+
+from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest, HeartbeatResponse
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
+from moorage_chassis.db.gathering import Gatherer
+from moorage_chassis.service import Chassis
+from moorage_chassis.vault import Vault
 from moorage_instances import removal, store, topics
 from moorage_instances.hardware import within_reason
+from moorage_instances.policy import Policy
 from moorage_instances.renting import orders
 from moorage_instances.tables import INSTANCES, Instance, Phase
 
 MAX_PROBLEM = 300
+COMMITS_PER_INTERVAL = 20
+
+# A host has a row for each block and GPU that is in use, and few heartbeats need those.
+_HEARD = store.BY_ID.options(lazyload(Instance.holdings))
+
+
+class Beat(NamedTuple):
+    instance_id: str
+    request: HeartbeatRequest
+
+
+Beats = Gatherer[Beat, HeartbeatResponse | None]
+"""There is no reply for an instance that does not exist."""
+
+
+def gatherer(chassis: Chassis, policy: Policy) -> Beats:
+    def write(tx: Transaction, beats: Sequence[Beat]) -> list[HeartbeatResponse | None]:
+        known = {each.id: each for each in tx.session.scalars(_HEARD, {"ids": [beat.instance_id for beat in beats]})}
+        return [_answer(tx, chassis.vault, known[key], beat) if key in known else None for key, beat in beats]
+
+    return Gatherer(chassis.db, write, policy.heartbeat_interval.total_seconds() / COMMITS_PER_INTERVAL)
+
+
+def _answer(tx: Transaction, vault: Vault, instance: Instance, beat: HeartbeatRequest) -> HeartbeatResponse:
+    if instance.status == InstanceStatus.terminated:
+        return HeartbeatResponse(retire=True)
+    if beat.retired:
+        removal.start(tx, instance, force=True)
+        removal.finish(tx, instance, "Cleaned and removed")
+        return HeartbeatResponse(retire=True)
+    record(tx, instance, beat)
+    retire = removal.may_retire(instance) and not instance.machine
+    return HeartbeatResponse(env=store.env_of(instance.fleet, vault), retire=retire)
 
 
 def record(tx: Transaction, instance: Instance, beat: HeartbeatRequest) -> None:

@@ -4,7 +4,7 @@ from moorage.api.instances.v1 import agent_pb2, fleets_pb2, internal_pb2
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
 from moorage_clouds.access import Clouds
-from moorage_instances import census, retention
+from moorage_instances import census, heartbeats, retention
 from moorage_instances.api.agent import AgentApi
 from moorage_instances.api.fleets import FleetApi
 from moorage_instances.api.internal import InternalApi
@@ -28,13 +28,15 @@ def build(chassis: Chassis, policy: Policy) -> Service:
     bundles, clouds, marks = Bundles(chassis.wiring.scratch / "bundles"), Clouds(chassis, policy.clouds), Marks(chassis)
     quoter, sweep = Quoter(chassis, clouds), MachineSweep(chassis, clouds)
     scout = Scout(quoter, clouds, marks, policy.max_offers, chassis.world.now)
+    beats = heartbeats.gatherer(chassis, policy)
     return Service(
         endpoints=[
             Endpoint.of(fleets_pb2, FleetApi(chassis, policy, quoter, sweep)),
-            Endpoint.of(agent_pb2, AgentApi(chassis, policy, bundles)),
+            Endpoint.of(agent_pb2, AgentApi(chassis, policy, bundles, beats)),
             Endpoint.of(internal_pb2, InternalApi(chassis, quoter)),
         ],
         schema=SCHEMA,
+        background=[beats.run],
         duties=[
             lambda term: LivenessJudge(chassis, policy, term).run(),
             lambda term: Remover(chassis, policy, term).run(),

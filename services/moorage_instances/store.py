@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Select, or_, select, update
+from sqlalchemy import Select, bindparam, or_, select, update
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
@@ -13,6 +13,11 @@ from moorage_instances import metering, topics
 from moorage_instances.tables import ORDERS, Fleet, Instance, Order
 
 LIVE = select(Instance).where(Instance.current_name.is_not(None))
+BY_ID = select(Instance).where(Instance.id.in_(bindparam("ids", expanding=True)))
+_CURRENT = select(Instance).where(
+    or_(Instance.current_name.is_not(None), Instance.holdings.any(), Instance.order_id.is_not(None))
+)
+_CHANGED = select(Instance).where(Instance.revision > bindparam("after"))
 
 
 def publish(tx: Transaction, instance: Instance, *also: str) -> None:
@@ -61,12 +66,11 @@ def members_of(session: Session, fleet: Fleet) -> list[Instance]:
 
 
 def instances_by_id(session: Session, ids: Iterable[str]) -> dict[str, Instance]:
-    return {row.id: row for row in session.scalars(select(Instance).where(Instance.id.in_(ids))).unique()}
+    return {row.id: row for row in session.scalars(BY_ID, {"ids": list(ids)}).unique()}
 
 
 def changed_instances(session: Session, after: int | None) -> list[Instance]:
-    current = or_(Instance.current_name.is_not(None), Instance.holdings.any(), Instance.order_id.is_not(None))
-    return list(session.scalars(select(Instance).where(Instance.revision > after if after else current)).unique())
+    return list(session.scalars(_CHANGED if after else _CURRENT, {"after": after}).unique())
 
 
 def env_of(fleet: Fleet, vault: Vault) -> dict[str, str]:

@@ -59,6 +59,8 @@ def choose(shape: Shape, need: Need, host: Instance, free: Sequence[int]) -> All
     if len(free) < need.blocks:
         return None
     wanted = shape.resources.gpu
+    if not host.hardware.gpus:
+        return None if need.gpus else Allocation(blocks=sorted(free)[: need.blocks])
     usable = {block: [gpu.id for gpu in _gpus_of(host, block) if _suits(gpu, wanted)] for block in free}
     blocks: list[int] = []
     for block in sorted(free, key=lambda block: -len(usable[block])):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import case, func, select
+from sqlalchemy import bindparam, case, func, select
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
@@ -28,6 +28,9 @@ _MIRRORED = select(
     case((Attempt.has_volumes, Attempt.placement)).label("mounting"),
     *(Run.replica_num, Run.user_name, Run.warning),
 ).join(Run)
+_LIVE = _MIRRORED.where(Attempt.status.in_(ATTEMPTS.moves))
+_CHANGED = _MIRRORED.where(Attempt.revision > bindparam("after"))
+_DUE = select(func.count()).select_from(Due)
 
 
 class _News(NamedTuple):
@@ -82,13 +85,12 @@ class Mirror:
 
 
 def _news(session: Session, after: int | None) -> list[_News]:
-    changed = Attempt.status.in_(ATTEMPTS.moves) if after is None else Attempt.revision > after
-    attempts = session.execute(_MIRRORED.where(changed)).all()
+    attempts = session.connection().execute(_LIVE if after is None else _CHANGED, {"after": after}).all()
     # Use changes only with an attempt that takes something.
     has_use = after is None or any(row.gpus or row.price for row in attempts)
     uses = usage.changed_uses(session, after) if has_use else {}
     has_ends = after is None or any(ATTEMPTS.is_final(row.status) for row in attempts)
-    due = session.scalars(select(func.count()).select_from(Due)).one() if has_ends else 0
+    due = session.scalars(_DUE).one() if has_ends else 0
     return [_News(attempts, uses, usage.changed_allowances(session, after), due)]
 
 

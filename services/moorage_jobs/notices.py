@@ -2,13 +2,15 @@
 
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from moorage.api.common.v1.states_pb2 import Occasion
 from moorage.api.jobs.v1.states_pb2 import RunReason, RunStatus
 from moorage_chassis.db.database import Transaction
 from moorage_jobs import topics
 from moorage_jobs.tables import RUNS, SWEEPS, Dependency, Due, Run, Service, Sweep
+
+_DEPENDENTS = select(Dependency.run_id).where(Dependency.upstream_id == bindparam("id"))
 
 
 def move_run(
@@ -41,7 +43,7 @@ def end_run(
         sweep.failed += status == RunStatus.failed
         sweep.stopped += status == RunStatus.terminated
     elif not run.parent_id:
-        for run_id in tx.session.scalars(select(Dependency.run_id).where(Dependency.upstream_id == run.id)).all():
+        for run_id in tx.session.connection().scalars(_DEPENDENTS, {"id": run.id}).all():
             make_due(tx, run_id)
 
 

@@ -16,6 +16,7 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, AttemptStatus
 from moorage.api.volumes.v1.states_pb2 import Attachment
 from moorage.units import dollars
+from moorage.wire.pace import Pace
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
 from moorage_chassis.service import Chassis
@@ -72,8 +73,15 @@ class Scheduler:
         self._heirs: placement.Heirs = {}
 
     async def run(self) -> None:
+        pace = Pace()
+
+        async def paced_pass() -> datetime | None:
+            await pace.rest()
+            with pace.working():
+                return await self.run_pass()
+
         with self._chassis.db.wakeups.subscribe(topics.SCHEDULE) as alarm:
-            await self._chassis.reconcile("schedule", self.run_pass, alarm)
+            await self._chassis.reconcile("schedule", paced_pass, alarm)
 
     async def run_pass(self) -> datetime | None:
         estate = await self._hosts.current()  # before the attempts: a fresh allocation must not look orphaned

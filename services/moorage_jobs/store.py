@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import Select, select
+from sqlalchemy import BindParameter, Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.runs_pb2 import ListRunsRequest
@@ -12,7 +12,20 @@ from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Sweep
 
 RUN_TYPES = ("task", "service", "dev-environment")
 WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
-_LATEST = select(Attempt).where(Attempt.latest)
+
+# Every job needs these, and building a statement takes as long as running it.
+_IDS: BindParameter[str] = bindparam("ids", expanding=True)
+_NAMED = select(Run).where(Run.project == bindparam("project"), Run.current_name == bindparam("name"))
+_LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(_IDS))
+_BY_ID = select(Attempt).where(Attempt.id.in_(_IDS))
+_ON_HOST = (
+    select(Attempt).where(Attempt.instance_id == bindparam("host")).order_by(Attempt.priority.desc(), Attempt.sequence)
+)
+_ASSIGNED = _ON_HOST.where(Attempt.assignment_revision > 0, Attempt.status.in_(ATTEMPTS.moves))
+_ASSIGNED_AFTER = _ON_HOST.where(Attempt.assignment_revision > bindparam("after"))
+_PREEMPTED = select(Attempt).where(
+    Attempt.status == AttemptStatus.terminating, Attempt.project == bindparam("project"), Attempt.heir_id.is_not(None)
+)
 
 
 def runs_for(request: ListRunsRequest) -> Select[Run]:
@@ -36,7 +49,7 @@ def runs_for(request: ListRunsRequest) -> Select[Run]:
 
 
 def run_named(session: Session, project: str, name: str) -> Run | None:
-    return session.scalar(select(Run).where(Run.project == project, Run.current_name == name))
+    return session.scalar(_NAMED, {"project": project, "name": name})
 
 
 def find_run(session: Session, project: str, name_or_id: str) -> Run:
@@ -78,7 +91,7 @@ def latest_gang(session: Session, run: Run) -> list[Attempt]:
 
 def latest_gangs(session: Session, runs: Sequence[Run]) -> dict[str, list[Attempt]]:
     gangs: dict[str, list[Attempt]] = {run.id: [] for run in runs}
-    for attempt in session.scalars(_LATEST.where(Attempt.run_id.in_(gangs))):
+    for attempt in session.scalars(_LATEST, {"ids": list(gangs)}):
         gangs[attempt.run_id].append(attempt)
     return {run_id: sorted(gang, key=lambda attempt: attempt.job_num) for run_id, gang in gangs.items()}
 
@@ -108,13 +121,12 @@ def numbered_attempt(session: Session, run: Run, job_num: int, number: int) -> A
 
 
 def attempts_by_id(session: Session, ids: Collection[str]) -> dict[str, Attempt]:
-    return {attempt.id: attempt for attempt in session.scalars(select(Attempt).where(Attempt.id.in_(ids)))}
+    return {attempt.id: attempt for attempt in session.scalars(_BY_ID, {"ids": list(ids)})}
 
 
 def assigned_attempts(session: Session, instance_id: str, after: int | None) -> list[Attempt]:
-    changed = Attempt.status.in_(ATTEMPTS.moves) if after is None else Attempt.assignment_revision > after
-    query = select(Attempt).where(Attempt.instance_id == instance_id, Attempt.assignment_revision > 0, changed)
-    return list(session.scalars(query.order_by(Attempt.priority.desc(), Attempt.sequence)))
+    query = _ASSIGNED if after is None else _ASSIGNED_AFTER
+    return list(session.scalars(query, {"host": instance_id, "after": after}))
 
 
 def first_waiting(session: Session, run: Run) -> Attempt | None:
@@ -126,9 +138,8 @@ def first_waiting(session: Session, run: Run) -> Attempt | None:
 
 def leaving_for(session: Session, project: str) -> dict[str, list[str]]:
     """For each attempt that others were preempted for, the names of those that have not ended."""
-    query = select(Attempt).where(Attempt.status == AttemptStatus.terminating, Attempt.project == project)
     found: dict[str, list[str]] = {}
-    for attempt in session.scalars(query.where(Attempt.heir_id.is_not(None))):
+    for attempt in session.scalars(_PREEMPTED, {"project": project}):
         found.setdefault(attempt.heir_id or "", []).append(attempt.run.full_name)
     return found
 

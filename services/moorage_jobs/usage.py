@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
@@ -18,6 +18,9 @@ HOUR = timedelta(hours=1)
 FARTHEST_HOURS = 1_000_000
 
 _USES = select(Usage.project, Usage.user_name, Usage.gpus, Usage.price, Usage.gpu_hours, Usage.as_of)
+_USES_AFTER = _USES.where(Usage.revision > bindparam("after"))
+_USES_IN = _USES.where(Usage.project == bindparam("project"))
+_ALLOWANCES_AFTER = select(Allowances.given).where(Allowances.revision > bindparam("after"))
 
 
 def begin(tx: Transaction, attempt: Attempt) -> None:
@@ -44,16 +47,16 @@ def aim_at_max_cost(tx: Transaction, gang: Sequence[Attempt]) -> None:
 
 
 def changed_uses(session: Session, after: int | None) -> dict[Scope, Use]:
-    return _uses(session.execute(_USES.where(Usage.revision > (after or 0))).all())
+    return _uses(session.execute(_USES_AFTER, {"after": after or 0}).all())
 
 
 def changed_allowances(session: Session, after: int | None) -> Sequence[Allowance] | None:
-    given = session.scalar(select(Allowances.given).where(Allowances.revision > (after or 0)))
+    given = session.connection().scalar(_ALLOWANCES_AFTER, {"after": after or 0})
     return None if given is None else given.allowances
 
 
 def meter_of(session: Session, project: str, now: datetime) -> Meter:
-    uses = _uses(session.execute(_USES.where(Usage.project == project)).all())
+    uses = _uses(session.execute(_USES_IN, {"project": project}).all())
     return Meter(changed_allowances(session, None) or (), uses, now)
 
 

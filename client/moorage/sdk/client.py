@@ -23,29 +23,29 @@ from moorage.api.offers.v1 import offers_pb2
 from moorage.api.offers.v1.offers_pb2_grpc import OfferServiceStub
 from moorage.api.proxy.v1.tunnels_pb2 import OpenTunnelRequest, Target
 from moorage.errors import InvalidArgument
-from moorage.sdk.accounts import Accounts, Users
-from moorage.sdk.backends import Backends
 from moorage.sdk.connection import Connection, new_id
-from moorage.sdk.fleets import Fleets
-from moorage.sdk.gateways import Gateways
-from moorage.sdk.ledger import Ledger
-from moorage.sdk.limits import Limits
-from moorage.sdk.metrics import Metrics
 from moorage.sdk.profile import Profile
-from moorage.sdk.projects import Projects
-from moorage.sdk.secrets import Secrets
 from moorage.sdk.sending import sendable
 from moorage.sdk.servers import find_profile
-from moorage.sdk.services import Services
-from moorage.sdk.strangers import Strangers
 from moorage.sdk.tunnels import Source, Tunnel, open_tunnel, unpack
-from moorage.sdk.volumes import Volumes
-from moorage.sdk.webhooks import Webhooks
 from moorage.wire.messages import copy_of
 from moorage.wire.times import duration, timestamp
 
 if TYPE_CHECKING:
+    from moorage.sdk.accounts import Accounts, Users
+    from moorage.sdk.backends import Backends
+    from moorage.sdk.fleets import Fleets
+    from moorage.sdk.gateways import Gateways
+    from moorage.sdk.ledger import Ledger
+    from moorage.sdk.limits import Limits
+    from moorage.sdk.metrics import Metrics
+    from moorage.sdk.projects import Projects
     from moorage.sdk.queue import Queue
+    from moorage.sdk.secrets import Secrets
+    from moorage.sdk.services import Services
+    from moorage.sdk.strangers import Strangers
+    from moorage.sdk.volumes import Volumes
+    from moorage.sdk.webhooks import Webhooks
 
 log = logging.getLogger(__name__)
 
@@ -79,24 +79,96 @@ class Client:
         self._notify = notify
         self._connection = Connection(self.profile, notify)
         self._runs = RunServiceStub(self._connection.channel)
-        self.fleets = Fleets(self._connection, self.project)
-        self.volumes = Volumes(self._connection, self.project)
-        self.services = Services(self, self._connection)
-        self.gateways = Gateways(self._connection, self.project)
-        self.backends = Backends(self._connection, self.project)
-        self.metrics = Metrics(self._connection, self.project)
-        self.ledger = Ledger(self._connection, self.project)
-        self.limits = Limits(self._connection, self.project)
-        self.webhooks = Webhooks(self._connection, self.project)
-        self.accounts = Accounts(self._connection)
-        self.users = Users(self._connection)
-        self.strangers = Strangers(self._connection)
-        self.projects = Projects(self._connection, self.project)
-        self.secrets = Secrets(self._connection, self.project)
+
+    # Each part is imported when it is first used, since a command needs one or two and would wait for all.
+
+    @cached_property
+    def fleets(self) -> "Fleets":
+        from moorage.sdk.fleets import Fleets
+
+        return Fleets(self._connection, self.project)
+
+    @cached_property
+    def volumes(self) -> "Volumes":
+        from moorage.sdk.volumes import Volumes
+
+        return Volumes(self._connection, self.project)
+
+    @cached_property
+    def services(self) -> "Services":
+        from moorage.sdk.services import Services
+
+        return Services(self, self._connection)
+
+    @cached_property
+    def gateways(self) -> "Gateways":
+        from moorage.sdk.gateways import Gateways
+
+        return Gateways(self._connection, self.project)
+
+    @cached_property
+    def backends(self) -> "Backends":
+        from moorage.sdk.backends import Backends
+
+        return Backends(self._connection, self.project)
+
+    @cached_property
+    def metrics(self) -> "Metrics":
+        from moorage.sdk.metrics import Metrics
+
+        return Metrics(self._connection, self.project)
+
+    @cached_property
+    def ledger(self) -> "Ledger":
+        from moorage.sdk.ledger import Ledger
+
+        return Ledger(self._connection, self.project)
+
+    @cached_property
+    def limits(self) -> "Limits":
+        from moorage.sdk.limits import Limits
+
+        return Limits(self._connection, self.project)
+
+    @cached_property
+    def webhooks(self) -> "Webhooks":
+        from moorage.sdk.webhooks import Webhooks
+
+        return Webhooks(self._connection, self.project)
+
+    @cached_property
+    def accounts(self) -> "Accounts":
+        from moorage.sdk.accounts import Accounts
+
+        return Accounts(self._connection)
+
+    @cached_property
+    def users(self) -> "Users":
+        from moorage.sdk.accounts import Users
+
+        return Users(self._connection)
+
+    @cached_property
+    def strangers(self) -> "Strangers":
+        from moorage.sdk.strangers import Strangers
+
+        return Strangers(self._connection)
+
+    @cached_property
+    def projects(self) -> "Projects":
+        from moorage.sdk.projects import Projects
+
+        return Projects(self._connection, self.project)
+
+    @cached_property
+    def secrets(self) -> "Secrets":
+        from moorage.sdk.secrets import Secrets
+
+        return Secrets(self._connection, self.project)
 
     @cached_property
     def queue(self) -> "Queue":
-        from moorage.sdk.queue import Queue  # most commands need none of its imports
+        from moorage.sdk.queue import Queue
 
         return Queue(self, self._connection)
 
@@ -118,7 +190,7 @@ class Client:
         """Sends the spec's `files` and `repos`, and returns a spec that names the uploads. `apply` does this too."""
         filled = copy_of(spec)
         if not all(file.upload for file in spec.files) or not all(repo.upload for repo in spec.repos):
-            from moorage.sdk.uploads import Uploader  # most commands need none of its imports
+            from moorage.sdk.uploads import Uploader
 
             Uploader(self._connection, self.project, self.plan(spec).max_upload_size, progress).fill(filled)
         return filled

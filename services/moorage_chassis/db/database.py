@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar, cast
 
-from sqlalchemy import Table, update
+from sqlalchemy import Table, insert, update
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from moorage.errors import FailedPrecondition, Unavailable
 from moorage.wire.channels import TRACE
 from moorage_chassis.db.dialects import READERS, Dialect
-from moorage_chassis.db.tables import ServiceState
+from moorage_chassis.db.tables import Event, ServiceState
 from moorage_chassis.vault import WRONG_KEY
 from moorage_chassis.wakeups import Wakeups
 from moorage_chassis.world import World, run_in
@@ -28,6 +28,7 @@ _state = cast("Table", ServiceState.__table__)
 _NEXT_REVISION = (
     update(_state).values(revision=_state.c.revision + 1).returning(_state.c.revision, _state.c.epoch, _state.c.key_id)
 )
+_ADD_EVENTS = insert(cast("Table", Event.__table__))
 
 
 class Deposed(Exception):
@@ -43,10 +44,16 @@ class Transaction:
     actor: str = ""
     """The user on whose behalf it runs, for its events."""
     topics: set[str] = field(default_factory=set)
+    events: list[dict[str, object]] = field(default_factory=list)
+    """Rows for the journal, which are inserted together at the end."""
 
     def wake(self, *topics: str) -> None:
         """Wakes these topics' subscribers, on every replica, after the commit."""
         self.topics.update(topics)
+
+    def write_events(self) -> None:
+        if self.events:
+            self.session.connection().execute(_ADD_EVENTS, self.events)
 
 
 class Database:
@@ -84,6 +91,7 @@ class Database:
                     raise Deposed
                 transaction = Transaction(session, revision, self._world.now(), self._world, actor)
                 result = work(transaction)
+                transaction.write_events()
                 if transaction.topics:
                     self.dialect.announce(session.connection(), transaction.topics)
             # From the thread, because the caller may have been cancelled by now.

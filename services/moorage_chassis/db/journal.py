@@ -68,7 +68,7 @@ def note(
         occasion=occasion,
     )
     entry = pb.JournalEntry(event=event, charge=charge)
-    tx.session.add(Event(revision=tx.revision, resource_id=event.target.id, is_move=bool(status), entry=entry))
+    tx.events.append({"revision": tx.revision, "resource_id": event.target.id, "is_move": bool(status), "entry": entry})
     tx.wake(TOPIC)
 
 

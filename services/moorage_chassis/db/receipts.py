@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import delete, select, tuple_
+from sqlalchemy import bindparam, delete, insert, select, tuple_
 from sqlalchemy.orm import Session
 
 from moorage.errors import InvalidArgument, Violation
@@ -15,6 +15,11 @@ from moorage_chassis.vault import Vault
 MAX_REQUEST_ID = 128
 LIFETIME = timedelta(days=30)
 DROPS_AT_ONCE = 1000
+
+_FIND = select(Receipt.fingerprint, Receipt.resource_id).where(
+    Receipt.caller_id == bindparam("caller_id"), Receipt.request_id == bindparam("request_id")
+)
+_ADD = insert(Receipt)
 
 
 def was_seen(session: Session, caller_id: str, request: Any) -> bool:
@@ -33,20 +38,13 @@ def once(tx: Transaction, vault: Vault, caller_id: str, request: Any, act: Calla
     if len(request.request_id) > MAX_REQUEST_ID:
         raise InvalidArgument.of(Violation("request_id", f"must be at most {MAX_REQUEST_ID} characters"))
     fingerprint = vault.fingerprint(request)
-    if receipt := tx.session.get(Receipt, (caller_id, request.request_id)):
+    key, connection = {"caller_id": caller_id, "request_id": request.request_id}, tx.session.connection()
+    if receipt := connection.execute(_FIND, key).first():
         if receipt.fingerprint != fingerprint:
             raise InvalidArgument.of(Violation("request_id", "was already used for a different request"))
-        return receipt.resource_id
+        return str(receipt.resource_id)
     resource_id = act()
-    tx.session.add(
-        Receipt(
-            caller_id=caller_id,
-            request_id=request.request_id,
-            fingerprint=fingerprint,
-            resource_id=resource_id,
-            time=tx.now,
-        )
-    )
+    connection.execute(_ADD, {**key, "fingerprint": fingerprint, "resource_id": resource_id, "time": tx.now})
     return resource_id
 
 

@@ -63,7 +63,8 @@ class Restoration:
                 old, _, position = bookmark.cursor.partition(":")
                 if old in successors:
                     bookmark.cursor = f"{successors[old]}:{position}"
-            then(Transaction(session, state.revision, world.now(), world))
+            then(transaction := Transaction(session, state.revision, world.now(), world))
+            transaction.write_events()
             session.flush()
 
 

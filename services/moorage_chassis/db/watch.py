@@ -11,18 +11,21 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from moorage.api.common.v1.watch_pb2 import WatchPosition
 from moorage_chassis.db.database import Database
 from moorage_chassis.db.tables import ServiceState
+from moorage_chassis.wakeups import SAFETY_NET
 
 Item = TypeVar("Item")
 
 MESSAGE_SIZE = 1 << 20
 # For watchers that no job waits for: their work must not compete with the start that has woken them.
 UNHURRIED = 0.25
+# For a watch that every host holds, and on which a missed change delays no job.
+WIDE_NET = 300.0
 LOG_PAGE = 1000
 
 ReadItems = Callable[[Session, int | None], Sequence[Item]]
 """Returns what changed after a revision or, given None, everything that is current."""
 
-_STATE = select(ServiceState.generation, ServiceState.revision)
+_STATE = select(ServiceState.__table__.c.generation, ServiceState.__table__.c.revision)
 
 
 def read_changes(session: Session, cursor: str, read: ReadItems[Item]) -> tuple[Sequence[Item], WatchPosition]:
@@ -39,7 +42,7 @@ def present_cursor(session: Session) -> str:
 
 
 async def watch(
-    db: Database, topic: str, cursor: str, read: ReadItems[Item], linger: float = 0
+    db: Database, topic: str, cursor: str, read: ReadItems[Item], linger: float = 0, net: float = SAFETY_NET
 ) -> AsyncIterator[tuple[Sequence[Item], WatchPosition]]:
     """Yields the items and position of each message. The first batch is sent even if it is empty."""
     first = True
@@ -52,7 +55,7 @@ async def watch(
                     yield part, WatchPosition(snapshot=position.snapshot)
                 yield last, position
             cursor, first = position.cursor, False
-            await alarm.wait(linger=linger)
+            await alarm.wait(linger=linger, net=net)
 
 
 async def watch_log(
@@ -84,7 +87,7 @@ async def watch_log(
 
 def _locate(session: Session, cursor: str) -> tuple[str, int, int | None]:
     """The generation, its revision, and the cursor's. That is None if the cursor is void."""
-    generation, revision = session.execute(_STATE).one()
+    generation, revision = session.connection().execute(_STATE).one()
     seen_generation, _, seen = cursor.partition(":")
     resumable = seen_generation == generation and seen.isdecimal() and len(seen) < 20 and int(seen) <= revision
     return generation, revision, int(seen) if resumable else None

@@ -8,7 +8,6 @@ from google.api.httpbody_pb2 import HttpBody
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
 from moorage.api.accounts.v1.internal_pb2_grpc import AccountsInternalServiceStub
 from moorage.api.instances.v1 import agent_pb2 as pb
-from moorage.api.instances.v1.states_pb2 import InstanceStatus
 from moorage.errors import InvalidArgument, NotFound, Violation
 from moorage.wire.fleet_rules import HOSTNAME
 from moorage.wire.times import duration
@@ -16,8 +15,9 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.receipts import once
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_instances import bundles, heartbeats, invitations, membership, removal, store, views
+from moorage_instances import bundles, invitations, membership, store, views
 from moorage_instances.bundles import Bundles, Platform
+from moorage_instances.heartbeats import Beat, Beats
 from moorage_instances.policy import Policy
 from moorage_instances.renting import orders
 from moorage_instances.tables import Instance
@@ -26,31 +26,18 @@ RENEWAL_PATIENCE = 1.0
 
 
 class AgentApi:
-    def __init__(self, chassis: Chassis, policy: Policy, built: Bundles) -> None:
+    def __init__(self, chassis: Chassis, policy: Policy, built: Bundles, beats: Beats) -> None:
         self._db = chassis.db
         self._vault = chassis.vault
         self._policy = policy
         self._bundles = built
+        self._beats = beats
         self._accounts = AccountsInternalServiceStub(chassis.peer("accounts"))
 
     async def heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatResponse:
-        def write(tx: Transaction) -> pb.HeartbeatResponse:
-            instance = tx.session.get(Instance, caller.id)
-            if instance is None:
-                raise NotFound("This agent's instance does not exist.")
-            if instance.status == InstanceStatus.terminated:
-                return pb.HeartbeatResponse(retire=True)
-            if request.retired:
-                removal.start(tx, instance, force=True)
-                removal.finish(tx, instance, "Cleaned and removed")
-                return pb.HeartbeatResponse(retire=True)
-            heartbeats.record(tx, instance, request)
-            return pb.HeartbeatResponse(
-                env=store.env_of(instance.fleet, self._vault),
-                retire=removal.may_retire(instance) and not instance.machine,
-            )
-
-        reply = await self._db.write(write)
+        reply = await self._beats.add(Beat(caller.id, request))
+        if reply is None:
+            raise NotFound("This agent's instance does not exist.")
         reply.interval.CopyFrom(duration(self._policy.heartbeat_interval))
         reply.sample_interval.FromTimedelta(self._policy.sample_interval)
         reply.dcgm_port = self._policy.dcgm_port

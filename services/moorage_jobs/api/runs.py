@@ -92,14 +92,19 @@ class RunApi:
         vetted = await self._intake.admit(request.spec, caller, request)
 
         def write(tx: Transaction) -> pb.Run:
+            run: Run | None = None
+
             def submit() -> str:
+                nonlocal run
                 if request.spec.HasField("service"):
                     return self._apply_service(tx, request.project, vetted, caller)
                 run = self._conductor.submit(tx, caller, request.project, vetted.effective)
                 submission.keep_submitted(tx, self._vault, run, run, vetted)
                 return run.id
 
-            return self._get(tx.session, request.project, once(tx, self._vault, caller.id, request, submit))
+            run_id = once(tx, self._vault, caller.id, request, submit)
+            viewer = self._outlook.viewer(tx.session, request.project)
+            return viewer.runs([run])[0] if run else viewer.named(run_id)
 
         return await self._db.write(write, actor=caller.name)
 

@@ -29,6 +29,7 @@ def link(tx: Transaction, run: Run, upstreams: list[Run]) -> None:
     tx.session.flush()
     for number, upstream in enumerate(upstreams):
         tx.session.add(Dependency(run_id=run.id, number=number, upstream_id=upstream.id))
+    tx.session.flush()  # a run's end looks for its dependents without flushing
     review(tx, run)
 
 

@@ -10,7 +10,7 @@ from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage.api.proxy.v1 import agent_pb2 as agent
 from moorage.api.proxy.v1.tunnels_pb2 import Frame, OpenTunnelRequest
 from moorage.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Unavailable, Violation
-from moorage_chassis.db.watch import watch
+from moorage_chassis.db.watch import WIDE_NET, watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_proxy import store, topics
@@ -70,7 +70,8 @@ class AgentApi:
         def read(session: Session, after: int | None) -> list[agent.Dial]:
             return store.dials_for(session, caller.id, after, self._chassis.world.now())
 
-        async for items, position in watch(self._chassis.db, topics.of_dials(caller.id), request.cursor, read):
+        topic = topics.of_dials(caller.id)
+        async for items, position in watch(self._chassis.db, topic, request.cursor, read, net=WIDE_NET):
             yield agent.WatchDialsResponse(items=items, position=position)
 
     async def answer_dial(

@@ -8,7 +8,7 @@ from moorage.api.volumes.v1 import agent_pb2 as pb
 from moorage.api.volumes.v1.states_pb2 import VolumeStatus
 from moorage.wire.backends import OWN_HOSTS
 from moorage_chassis.db.database import Transaction
-from moorage_chassis.db.watch import watch
+from moorage_chassis.db.watch import WIDE_NET, watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
 from moorage_volumes import life, store
@@ -29,7 +29,7 @@ class AgentApi:
             own = Volume.instance_id == caller.id, Volume.revision > (after or 0)
             return list(session.scalars(select(Volume.id).where(*doomed, *own)))
 
-        async for items, position in watch(self._db, store.deletions_on(caller.id), request.cursor, read):
+        async for items, position in watch(self._db, store.deletions_on(caller.id), request.cursor, read, net=WIDE_NET):
             yield pb.WatchDeletionsResponse(items=items, position=position)
 
     async def report_deletion(self, request: pb.ReportDeletionRequest, caller: Caller) -> Empty:
