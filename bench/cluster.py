@@ -15,6 +15,7 @@ from tests.support.teams import Team
 
 USERS = 10
 HOSTS_IN_FLEET = 100
+JOINS_AT_ONCE = 10
 PATIENCE = 600
 JOB = RunSpec(commands=["train"], resources={"gpu": {"count": {"min": 1, "max": 1}}})
 
@@ -31,13 +32,17 @@ class Cluster:
 
     async def grow(self, hosts: int, queued: int) -> None:
         """Returns once every GPU has a job."""
-        while len(self.hosts) < hosts:
-            fleets = self.moorage.client.fleets
-            if not len(self.hosts) % HOSTS_IN_FLEET:
-                self._fleets.append((await asyncio.to_thread(fleets.apply, FleetSpec())).name)
+        fleets = self.moorage.client.fleets
+
+        async def join() -> None:
             invitation = await asyncio.to_thread(fleets.invite, self._fleets[-1])
             self.hosts.append(host := Host(self.moorage.address))
             await host.join(invitation.token, f"host-{next(self._numbers)}")
+
+        while len(self.hosts) < hosts:
+            if not len(self.hosts) % HOSTS_IN_FLEET:
+                self._fleets.append((await asyncio.to_thread(fleets.apply, FleetSpec())).name)
+            await asyncio.gather(*(join() for _ in range(JOINS_AT_ONCE)))
         await self.submit(hosts * GPUS + queued - self.unfinished)
         await eventually(lambda: all(len(host.running) == GPUS for host in self.hosts))
 

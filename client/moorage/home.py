@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import tempfile
 from pathlib import Path
 
 
@@ -17,6 +16,8 @@ def home() -> Path:
 def write_private(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """Writes a file that only its owner can read. It appears whole or not at all."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    import tempfile  # few commands write, and it is slow to load
+
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
         try:
             draft.write(content.encode() if isinstance(content, str) else content)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.spec_pb2 import FleetSpec, HostRules, RuntimePolicy, SshHost
@@ -163,7 +163,8 @@ def _restore(tx: Transaction, instance: Instance) -> None:
 
 
 def _free_numbers(tx: Transaction, fleet: Fleet) -> Iterator[int]:
-    taken = {member.number for member in store.members_of(tx.session, fleet) if member.current_name == member.name}
+    named = select(Instance.number).where(Instance.fleet_id == fleet.id, Instance.current_name == Instance.name)
+    taken = set(tx.session.scalars(named))
     return (number for number in count() if number not in taken)
 
 

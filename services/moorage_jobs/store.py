@@ -16,6 +16,7 @@ WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
 # Every job needs these, and building a statement takes as long as running it.
 _IDS: BindParameter[str] = bindparam("ids", expanding=True)
 _NAMED = select(Run).where(Run.project == bindparam("project"), Run.current_name == bindparam("name"))
+_ID_NAMED = _NAMED.with_only_columns(Run.id)
 _LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(_IDS))
 _BY_ID = select(Attempt).where(Attempt.id.in_(_IDS))
 _ON_HOST = (
@@ -50,6 +51,10 @@ def runs_for(request: ListRunsRequest) -> Select[Run]:
 
 def run_named(session: Session, project: str, name: str) -> Run | None:
     return session.scalar(_NAMED, {"project": project, "name": name})
+
+
+def is_named(session: Session, project: str, name: str) -> bool:
+    return session.connection().scalar(_ID_NAMED, {"project": project, "name": name}) is not None
 
 
 def find_run(session: Session, project: str, name_or_id: str) -> Run:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from itertools import groupby
+from itertools import count, groupby
 
 from sqlalchemy import select, update
 
@@ -175,13 +175,19 @@ def delete(tx: Transaction, run: Run) -> None:
 
 
 def take_name(tx: Transaction, project: str, wanted: str) -> str:
-    name = wanted or random_name(tx.world.random)
-    if holder := store.run_named(tx.session, project, name):
-        if not wanted:
-            return take_name(tx, project, wanted)
+    if not wanted:
+        return _unused_name(tx, project)
+    if holder := store.run_named(tx.session, project, wanted):
         if holder.active:
-            message = f"The run `{name}` has not ended. Stop it, or choose another name."
+            message = f"The run `{wanted}` has not ended. Stop it, or choose another name."
             raise AlreadyExists(message, reason="RUN_ACTIVE")
         holder.current_name = None
         tx.session.flush()
-    return name
+    return wanted
+
+
+def _unused_name(tx: Transaction, project: str) -> str:
+    """It flushes nothing, so that the runs of a pipeline are inserted together."""
+    unflushed = {row.current_name for row in tx.session.new if isinstance(row, Run)}
+    names = (random_name(tx.world.random) for _ in count())
+    return next(name for name in names if name not in unflushed and not store.is_named(tx.session, project, name))

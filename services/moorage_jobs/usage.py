@@ -74,3 +74,4 @@ def _count(tx: Transaction, attempt: Attempt, change: Load) -> None:
         change, tx.now
     )
     row.revision = tx.revision
+    tx.session.info[project, user] = row  # or the session would forget it, and flush to read it again for the next job

@@ -56,16 +56,19 @@ class QueueApi:
         ordered = [admitted[index] for index in in_order([each.effective for each in admitted])]
 
         def write(tx: Transaction) -> pb.ApplyPipelineResponse:
+            made: dict[str, Run] = {}
+
             def submit_one(place: int, vetted: Vetted[RunSpec]) -> str:
                 run = self._conductor.submit(tx, caller, request.project, vetted.effective, place)
                 submission.keep_submitted(tx, self._vault, run, run, vetted)
+                made[run.id] = run
                 return run.id
 
             def submit() -> str:
                 return " ".join(starmap(submit_one, enumerate(ordered)))
 
             ids = once(tx, self._vault, caller.id, request, submit).split()
-            runs = [store.find_run(tx.session, request.project, run_id) for run_id in ids]
+            runs = [made.get(run_id) or store.find_run(tx.session, request.project, run_id) for run_id in ids]
             return pb.ApplyPipelineResponse(runs=self._outlook.viewer(tx.session, request.project).runs(runs))
 
         return await self._db.write(write, actor=caller.name)
