@@ -1,7 +1,7 @@
 type: task
 name: disk-report
 schedule:
-  cron: "*/5 * * * *" # in UTC
+  cron: "* * * * *" # every minute. Hours are in UTC.
 max_duration: 1m
 commands:
   - date -u

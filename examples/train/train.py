@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from collections.abc import Iterator, Sequence
 
 EPOCHS = int(os.environ.get("EPOCHS", "40"))
 HIDDEN = int(os.environ.get("HIDDEN", "24"))
@@ -11,27 +12,27 @@ LEARNING_RATE = float(os.environ.get("LEARNING_RATE", "0.02"))
 chance = random.Random(0)
 
 
-def spirals(count):
+def spirals(count: int) -> Iterator[tuple[Sequence[float], int]]:
     for index in range(count):
         label, radius = index % 2, chance.uniform(0.1, 1)
         angle = radius * 4 * math.pi + label * math.pi + chance.gauss(0, 0.2)
         yield (3 * radius * math.cos(angle), 3 * radius * math.sin(angle), 1.0), label
 
 
-def dot(left, right):
+def dot(left: Sequence[float], right: Sequence[float]) -> float:
     return sum(a * b for a, b in zip(left, right))  # noqa: B905 - jobs may have Python 3.9
 
 
 class Network:
-    def __init__(self):
+    def __init__(self) -> None:
         self.hidden = [[chance.gauss(0, 1) for _ in range(3)] for _ in range(HIDDEN)]
         self.output = [chance.gauss(0, 0.2) for _ in range(HIDDEN)]
 
-    def predict(self, point):
+    def predict(self, point: Sequence[float]) -> tuple[list[float], float]:
         activations = [math.tanh(dot(weights, point)) for weights in self.hidden]
         return activations, 1 / (1 + math.exp(-dot(self.output, activations)))
 
-    def learn(self, point, label):
+    def learn(self, point: Sequence[float], label: int) -> float:
         activations, belief = self.predict(point)
         step = LEARNING_RATE * (belief - label)
         for unit, activation in enumerate(activations):
