@@ -6,8 +6,12 @@ ASYNC_SDK := client/moorage/sdk/aio/__init__.py
 GOOGLE_PROTOS := build/googleapis/google/api
 # Where Debian keeps Go's libraries.
 GO_LIBRARIES ?= /usr/share/gocode
+# Only the CPU build has this version, so pip cannot take the gigabytes of a CUDA build in its place.
+TORCH := torch==2.13.0+cpu
+DOWNLOAD := $(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --dest build/example-wheels
 
 .PHONY: setup demo test soak lint lint-js format bench stubs stubs-go stubs-typescript openapi go-example wheels breaking
+.PHONY: example-wheels torch-wheel
 
 setup: .venv/installed $(ASYNC_SDK) $(GOOGLE_PROTOS)
 
@@ -51,6 +55,16 @@ go-example: stubs-go
 
 wheels: setup
 	$(BIN)/python scripts/fetch_wheels.py
+
+example-wheels: build/example-wheels/complete
+
+build/example-wheels/complete: tests/support/example-wheels.txt | .venv/installed
+	rm -rf $(@D)
+	$(DOWNLOAD) --requirement $<
+	@touch $@
+
+torch-wheel: example-wheels
+	$(DOWNLOAD) '$(TORCH)'
 
 breaking: setup
 	@BUF="$(BIN)/buf" sh scripts/check_breaking.sh "$(AGAINST)"

@@ -1,9 +1,12 @@
+import re
+import shutil
 import subprocess
 
 import pytest
 
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus
 from tests.hosts.conftest import BUSYBOX
+from tests.support.examples import EXAMPLES, WHEELS, installing_from
 from tests.support.needs import program
 from tests.support.waiting import until
 
@@ -40,6 +43,22 @@ def test_mpirun_completes_across_two_hosts(cluster):
     assert {line for line in output.splitlines() if line.startswith("sum")} == {
         f"sum 3 on {machine.name}" for machine in cluster.hosts[:2]
     }
+
+
+@pytest.mark.example_wheels
+@pytest.mark.skipif(not any(WHEELS.glob("torch-*")), reason="needs PyTorch's CPU build, from `make torch-wheel`")
+@pytest.mark.timeout(600)
+def test_the_torchrun_example_learns_on_two_hosts_what_neither_sees_alone(cluster):
+    shutil.copytree(WHEELS, cluster.shared / "wheels")  # the hosts may not see the checkout
+    arguments = ("apply", "-y", "-f", EXAMPLES / "torchrun", *installing_from("/mnt/wheels"))
+    with cluster.background(cluster.program, *arguments) as attached:  # `cli` allows too little time on a busy machine
+        output = attached.stdout.read()
+        assert attached.wait() == 0, output
+    run = cluster.client.get("together")
+    assert len({job.attempt.placement.internal_ip for job in run.jobs}) == 2
+    errors = {re.search(rf"Rank {rank} of 2: .* is (.+)", cluster.output(run, rank))[1] for rank in range(2)}
+    assert len(errors) == 1
+    assert float(errors.pop()) < 0.01
 
 
 def test_nodes_know_each_other_and_meet_over_ssh_in_an_image_without_it(cluster):

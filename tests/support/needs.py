@@ -55,6 +55,7 @@ MISSING = {
     "prometheus": lambda: _programs("prometheus", "promtool"),
     "typescript": lambda: _programs("node") + _made("stubs-typescript", "stubs/typescript"),
     "go": lambda: _made("go-example", "go-example"),
+    "example_wheels": lambda: _made("example-wheels", "example-wheels/complete"),
     "chromium": lambda: _programs("chromium", "gcc"),
     "git": lambda: _programs("git"),
     "cgroup": lambda: _root() + _memory_controller(),
