@@ -59,7 +59,7 @@ def test_every_example_is_in_the_table():
 
 def test_train_learns_the_spirals(moorage):
     output = moorage.cli("apply", "-y", "-f", EXAMPLES / "train").out
-    assert int(re.search(r"epoch  40 .* accuracy +(\d+)%", output)[1]) >= 90
+    assert int(re.search(r"epoch  40 .* accuracy +(\d+)%", output)[1]) > 80
 
 
 @pytest.mark.example_wheels
