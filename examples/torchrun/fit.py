@@ -1,35 +1,29 @@
-"""Fits a network to a sine wave. Each process sees only its own stretch, so the whole is learnt only together."""
+"""Fits one linear model to data that is spread over all processes, by averaging their gradients."""
 
-import math
 import os
 
 import torch
-from torch import distributed, nn
-
-STEPS = 300
+from torch import distributed
 
 
 def main() -> None:
     on_gpu = torch.cuda.is_available()
-    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
-    if on_gpu:
-        torch.cuda.set_device(device)
+    torch.set_default_device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
     distributed.init_process_group("nccl" if on_gpu else "gloo")
     rank, processes = distributed.get_rank(), distributed.get_world_size()
 
-    wave = torch.linspace(-math.pi, math.pi, 1024, device=device).unsqueeze(1)
-    stretch = wave.tensor_split(processes)[rank]
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 1)).to(device)
-    shared = nn.parallel.DistributedDataParallel(network)
-    optimizer = torch.optim.Adam(shared.parameters(), lr=0.02)
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        nn.functional.mse_loss(shared(stretch), stretch.sin()).backward()  # averages the gradients of all processes
-        optimizer.step()
+    torch.manual_seed(rank)  # each has samples of its own
+    inputs = torch.randn(1000, 3)
+    targets = inputs @ torch.tensor([2.0, -3.0, 0.5]) + torch.randn(1000)
+    weights = torch.zeros(3, requires_grad=True)
+    for _ in range(50):
+        loss = (inputs @ weights - targets).square().mean()
+        (gradient,) = torch.autograd.grad(loss, weights)
+        distributed.all_reduce(gradient)  # what DistributedDataParallel does for each layer of a network
+        with torch.no_grad():
+            weights -= 0.1 * gradient / processes
 
-    error = nn.functional.mse_loss(network(wave), wave.sin()).item()
-    print(f"Rank {rank} of {processes}: the error on the whole wave is {error:.5f}")
+    print(f"Rank {rank} of {processes} learnt", *(f"{weight:.4f}" for weight in weights.tolist()))
     distributed.destroy_process_group()
 
 

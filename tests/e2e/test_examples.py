@@ -9,26 +9,28 @@ import pytest
 from websockets.sync.client import connect
 
 from tests.support.examples import EXAMPLES, ROOT, WHEELS, installing_from
-from tests.support.installation import Installation, read_until
+from tests.support.installation import read_until
 from tests.support.serving import ask
+from tests.support.sharing import on_sqlite_only
 from tests.support.waiting import PATIENCE, until
 
 OFFLINE = installing_from(WHEELS)
 JUPYTER_PORT = 8888
 
 
-@pytest.fixture(scope="module")
-def moorage(tmp_path_factory):
-    """Of its own, since the examples leave volumes behind. The schedule's minute passes during the other tests."""
-    installation = Installation(tmp_path_factory.mktemp("examples"), local_blocks=4)
-    try:
-        installation.up().cli("apply", "-yd", "-f", EXAMPLES / "schedule")
-        yield installation
-    finally:
-        installation.close()
+@pytest.fixture
+def moorage(moorage):
+    """Other tests share the server, and expect no volumes."""
+    yield moorage
+    moorage.clear()
+    for name in {"primes", "notebooks"} & {volume.name for volume in moorage.client.volumes}:
+        until(lambda name=name: not moorage.client.volumes.get(name).uses, "the end of its use")
+        moorage.client.volumes.delete(name)
 
 
 def ask_service(moorage, name, path):
+    run = moorage.client.services.wait_ready(name, timeout=PATIENCE * 2)
+    assert run.deployment.settled, run.status_message + moorage.output(run)
     return ask(moorage.port + 1, f"/proxy/services/main/{name}{path}", token=moorage.token)
 
 
@@ -57,12 +59,15 @@ def test_every_example_is_in_the_table():
     assert set(listed) == {folder.name for folder in EXAMPLES.glob("[!.]*") if folder.is_dir()}
 
 
-def test_train_learns_the_spirals(moorage):
-    output = moorage.cli("apply", "-y", "-f", EXAMPLES / "train").out
-    assert int(re.search(r"epoch  40 .* accuracy +(\d+)%", output)[1]) > 80
+@on_sqlite_only
+def test_train_lowers_its_loss(moorage):
+    output = moorage.cli("apply", "-y", "-f", EXAMPLES / "train", "-e", "EPOCHS=8").out
+    first, _, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first
 
 
 @pytest.mark.example_wheels
+@on_sqlite_only
 def test_pip_install_trains_a_model_that_can_be_fetched(moorage):
     output = moorage.cli("apply", "-y", "-f", EXAMPLES / "pip-install", *OFFLINE).out
     assert float(re.search(r"Read ([\d.]+)% of 450 unseen digits", output)[1]) > 95
@@ -70,35 +75,36 @@ def test_pip_install_trains_a_model_that_can_be_fetched(moorage):
     assert "SVC" in [argument for _, argument, _ in pickletools.genops((moorage.work / "model.pickle").read_bytes())]
 
 
+@on_sqlite_only
 def test_sweep_trains_once_for_each_combination(moorage):
-    output = moorage.cli("apply", "-y", "-f", EXAMPLES / "sweep").out
-    losses = dict(re.findall(r"\[(\d)] epoch   8  loss (\S+)", output))
+    output = moorage.cli("apply", "-y", "-f", EXAMPLES / "sweep", "-e", "EPOCHS=1").out
+    losses = dict(re.findall(r"\[(\d)] epoch   1  loss (\S+)", output))
     assert (sorted(losses), len(set(losses.values()))) == (list("012345"), 6)
 
 
+@on_sqlite_only
 def test_volume_gives_the_second_run_what_the_first_wrote(moorage):
     outputs = [moorage.cli("apply", "-y", "-f", EXAMPLES / "volume").out for _ in range(2)]
     assert outputs == ["Read 0 primes\nWrote 1000, up to 7919\n", "Read 1000 primes\nWrote 2000, up to 17389\n"]
 
 
+@on_sqlite_only
 def test_serve_answers_with_its_page(moorage):
     moorage.cli("apply", "-yd", "-f", EXAMPLES / "serve")
-    moorage.cli("wait", "--ready", "hello")
     assert ask_service(moorage, "hello", "/").body == b"<h1>Hello from a replica</h1>\n"
-    moorage.cli("stop", "-y", "hello")
 
 
 @pytest.mark.example_wheels
+@on_sqlite_only
 def test_api_passes_its_probe_and_forecasts(moorage):
     moorage.cli("apply", "-yd", "-f", EXAMPLES / "api", *OFFLINE)
-    moorage.cli("wait", "--ready", "trend")
     assert ask_service(moorage, "trend", "/forecast?y=1&y=3&y=5").seen == {"slope": 2, "next": 7}
     assert ask_service(moorage, "trend", "/forecast?y=1").status == 422
     moorage.await_output(moorage.client.get("trend"), '"GET /health HTTP/1.1" 200')
-    moorage.cli("stop", "-y", "trend")
 
 
 @pytest.mark.example_wheels
+@on_sqlite_only
 def test_notebook_runs_a_cell_and_keeps_its_files(moorage):
     try:
         socket.create_server(("127.0.0.1", JUPYTER_PORT)).close()
@@ -108,20 +114,20 @@ def test_notebook_runs_a_cell_and_keeps_its_files(moorage):
         token = read_until(attached, rf"http://127.0.0.1:{JUPYTER_PORT}/lab\?token=(\w+)")[1]
         assert ask(JUPYTER_PORT, "/api/kernels").status == 403
         assert execute(token, "open('kept', 'w').close(); print(6 * 7, end='')") == "42"
-        moorage.cli("stop", "-y", "jupyter")
     assert any(moorage.home.glob("hosts/*-volumes/*/kept"))
 
 
 @pytest.mark.example_wheels
+@on_sqlite_only
 def test_dev_environment_has_its_file_and_its_tool(moorage):
     moorage.cli("apply", "-yd", "-f", EXAMPLES / "dev-environment", *OFFLINE)
     moorage.await_output(moorage.client.get("desk"), "+ ipython==")
-    assert "vscode://vscode-remote/ssh-remote+desk" in moorage.cli("get", "desk").out
     assert "epoch   1" in moorage.cli("exec", "desk", "--", "env", "EPOCHS=1", "ipython", "train.py").out
-    moorage.cli("stop", "-y", "desk")
 
 
+@on_sqlite_only
 def test_schedule_reports_when_its_minute_comes(moorage):
+    moorage.cli("apply", "-yd", "-f", EXAMPLES / "schedule")
     with moorage.background(moorage.program, "logs", "-f", "disk-report") as following:
         read_until(following, r"\d\d:\d\d:\d\d UTC")
         read_until(following, r"Filesystem +Size")

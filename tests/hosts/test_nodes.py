@@ -48,17 +48,20 @@ def test_mpirun_completes_across_two_hosts(cluster):
 @pytest.mark.example_wheels
 @pytest.mark.skipif(not any(WHEELS.glob("torch-*")), reason="needs PyTorch's CPU build, from `make torch-wheel`")
 @pytest.mark.timeout(600)
-def test_the_torchrun_example_learns_on_two_hosts_what_neither_sees_alone(cluster):
+def test_the_torchrun_example_learns_one_model_on_two_hosts(cluster):
     shutil.copytree(WHEELS, cluster.shared / "wheels")  # the hosts may not see the checkout
     arguments = ("apply", "-y", "-f", EXAMPLES / "torchrun", *installing_from("/mnt/wheels"))
+    # Jobs on these two have the same account, so they can share one unpacked PyTorch.
+    cluster.write(".moorage/profiles.yml", "profiles: [{name: two, default: true, instances: [lab-0, lab-2]}]")
+    arguments += ("-e", "UV_CACHE_DIR=/mnt/uv", "-e", "UV_LINK_MODE=symlink", "-e", "OMP_NUM_THREADS=1")
     with cluster.background(cluster.program, *arguments) as attached:  # `cli` allows too little time on a busy machine
         output = attached.stdout.read()
         assert attached.wait() == 0, output
     run = cluster.client.get("together")
     assert len({job.attempt.placement.internal_ip for job in run.jobs}) == 2
-    errors = {re.search(rf"Rank {rank} of 2: .* is (.+)", cluster.output(run, rank))[1] for rank in range(2)}
-    assert len(errors) == 1
-    assert float(errors.pop()) < 0.01
+    first, second = (re.search(rf"Rank {rank} of 2 learnt (.+)", cluster.output(run, rank))[1] for rank in range(2))
+    assert first == second
+    assert [float(weight) for weight in first.split()] == pytest.approx([2, -3, 0.5], abs=0.1)
 
 
 def test_nodes_know_each_other_and_meet_over_ssh_in_an_image_without_it(cluster):
