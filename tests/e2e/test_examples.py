@@ -4,6 +4,7 @@ import json
 import pickletools
 import re
 import socket
+from contextlib import suppress
 
 import pytest
 from websockets.sync.client import connect
@@ -32,6 +33,17 @@ def ask_service(moorage, name, path):
     run = moorage.client.services.wait_ready(name, timeout=PATIENCE * 2)
     assert run.deployment.settled, run.status_message + moorage.output(run)
     return ask(moorage.port + 1, f"/proxy/services/main/{name}{path}", token=moorage.token)
+
+
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def is_open(port):
+    with socket.socket() as link:
+        return link.connect_ex(("127.0.0.1", port)) == 0
 
 
 def execute(token, code):
@@ -106,12 +118,11 @@ def test_api_passes_its_probe_and_forecasts(moorage):
 @pytest.mark.example_wheels
 @on_sqlite_only
 def test_notebook_runs_a_cell_and_keeps_its_files(moorage):
-    try:
-        socket.create_server(("127.0.0.1", JUPYTER_PORT)).close()
-    except OSError:
+    if not is_free(JUPYTER_PORT):
         pytest.skip(f"another program has port {JUPYTER_PORT}")
     with moorage.background(moorage.program, "apply", "-y", "-f", EXAMPLES / "notebook", *OFFLINE) as attached:
         token = read_until(attached, rf"http://127.0.0.1:{JUPYTER_PORT}/lab\?token=(\w+)")[1]
+        until(lambda: is_open(JUPYTER_PORT), "Jupyter's listening")  # it may print the link first
         assert ask(JUPYTER_PORT, "/api/kernels").status == 403
         assert execute(token, "open('kept', 'w').close(); print(6 * 7, end='')") == "42"
     assert any(moorage.home.glob("hosts/*-volumes/*/kept"))
