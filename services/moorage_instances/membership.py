@@ -51,7 +51,8 @@ def changes_for(session: Session, project: str, spec: FleetSpec) -> Changes:
         return _changes_to_rented(session, fleet, spec)
     wanted = {place_of(host): host for host in spec.hosts}
     changes = Changes(fleet, [], [], [])
-    for instance in session.scalars(store.LIVE.where(Instance.project == project).order_by(Instance.number)).unique():
+    concerned = Instance.ssh.is_not(None) | (Instance.fleet_id == (fleet.id if fleet else ""))
+    for instance in session.scalars(store.LIVE.where(Instance.project == project, concerned).order_by(Instance.number)):
         place = place_of(instance.ssh) if instance.ssh else ""
         if instance.fleet is not fleet:
             if place in wanted and not instance.removal_at:

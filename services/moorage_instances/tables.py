@@ -72,7 +72,8 @@ class Instance(Resource, Base):
     charge: Mapped[Charge | None] = mapped_column(Proto(Charge))  # the last that the ledger was told, without its time
 
     fleet: Mapped[Fleet] = relationship(lazy="joined", innerjoin=True)
-    holdings: Mapped[list["Holding"]] = relationship(cascade="all, delete-orphan", lazy="joined")
+    # Not joined, or the hardware would be parsed once for each block and GPU in use.
+    holdings: Mapped[list["Holding"]] = relationship(cascade="all, delete-orphan", lazy="selectin")
     machine: Mapped["Machine | None"] = relationship(lazy="joined")
 
     @property

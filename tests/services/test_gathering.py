@@ -1,0 +1,28 @@
+import asyncio
+
+import pytest
+
+from moorage_chassis.db.gathering import Gatherer
+from moorage_metrics.tables import SCHEMA
+
+
+@pytest.fixture
+async def gatherer(open_database):
+    def write(tx, items):
+        return [(1 / item, tx.revision) for item in items]
+
+    gatherer = Gatherer(open_database("metrics", SCHEMA), write, pause=0)
+    running = asyncio.create_task(gatherer.run())
+    yield gatherer
+    running.cancel()
+
+
+async def test_writes_that_come_together_share_a_commit_and_each_gets_its_own_answer(gatherer):
+    answers, revisions = zip(*await asyncio.gather(*map(gatherer.add, [1, 2, 4])), strict=True)
+    assert answers == (1, 0.5, 0.25)
+    assert len(set(revisions)) == 1
+
+
+async def test_a_write_that_fails_takes_no_other_with_it(gatherer):
+    first, bad, last = await asyncio.gather(*map(gatherer.add, [1, 0, 4]), return_exceptions=True)
+    assert (first[0], type(bad), last[0]) == (1, ZeroDivisionError, 0.25)
