@@ -17,6 +17,7 @@ from moorage_chassis.world import World
 from moorage_jobs import lineup, progress, steering, store, submission
 from moorage_jobs.batch import sweeps
 from moorage_jobs.batch.conductor import Conductor
+from moorage_jobs.estate import Estate
 from moorage_jobs.mirror import Mirror
 from moorage_jobs.tables import SCHEMA
 from moorage_jobs.views import Outlook
@@ -34,7 +35,7 @@ class Jobs:
         self.conductor = Conductor(SimpleNamespace(db=db, vault=VAULT), SimpleNamespace(log_quota=1))
         nothing = SimpleNamespace(items={})
         around = SimpleNamespace(orders=nothing, volumes=nothing, renting_projects=set())
-        self.outlook = Outlook(SimpleNamespace(known={}, members=[]), around, World(now=lambda: clock.now))
+        self.outlook = Outlook(SimpleNamespace(is_synced=True, estate=Estate()), around, World(now=lambda: clock.now))
 
     async def submit(self, name, user="ada", **keys):
         caller, spec = Caller(Kind.USER, user, user), RunSpec(name=name, commands=["true"], **keys)
