@@ -75,6 +75,7 @@ class Tunnels:
         elif kind == "presence":
             work = line.send(Frame())
         else:
+            line.may_receive.clear()  # or bytes that come before the job has accepted would have nowhere to go
             work = self._relay(line, dial, attempt)
         sending = asyncio.ensure_future(line.finish(work, attempt.ended if attempt and kind == "presence" else None))
         try:
@@ -97,6 +98,8 @@ class Tunnels:
         except OSError as error:
             problem = f"Nothing in the job listens on port {port}." if port else f"Cannot reach the job's SSH: {error}."
             raise FailedPrecondition(problem) from None
+        finally:
+            line.may_receive.set()
         await line.send(Frame())
         with suppress(ConnectionError):
             while data := await reader.read(PIECE_SIZE):
@@ -107,6 +110,8 @@ class _Line:
     def __init__(self, call: Any) -> None:
         self._call = call
         self.sink: asyncio.StreamWriter | None = None
+        self.may_receive = asyncio.Event()
+        self.may_receive.set()
 
     async def send(self, frame: Frame) -> None:
         await self._call.write(AnswerDialRequest(frame=frame))
@@ -124,6 +129,7 @@ class _Line:
         """Until the user hangs up."""
         try:
             while (frame := await self._call.read()) is not grpc.aio.EOF:
+                await self.may_receive.wait()
                 if self.sink and not self.sink.is_closing():
                     with suppress(OSError):  # the job reads no more, but may still have written
                         self.sink.write(frame.data)
