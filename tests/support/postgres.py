@@ -32,10 +32,10 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "--options", options)
 
     def stop(self):
-        self._run("pg_ctl", "stop", "--mode=fast")
+        self._run("pg_ctl", "stop", "--mode=fast", "--timeout=170")
 
     def close(self):
-        self.stop()
+        self._run("pg_ctl", "stop", "--mode=immediate")  # a checkpoint would first sync thousands of files
         throw_away(self._folder)
 
     def new_database(self):
