@@ -18,6 +18,9 @@ from moorage_jobs.sharing.shares import Load
 T = TypeVar("T")
 
 SHAPES_REMEMBERED = 256
+# Any member can ask for a plan of any shape, so only ordinary ones may stay in memory.
+LARGEST_REMEMBERED = 4096
+MOST_GROUPS_REMEMBERED = 8
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class Roster:
             nodes = gangs.node_shapes(copy_of(shape))
             return Survey(own, [Group(node, size, self._options(node, own)) for node, size in nodes])
 
+        if sum(group.nodes if shape.volumes else 1 for group in shape.groups) > MOST_GROUPS_REMEMBERED:
+            return take()
         return _remembered(self._surveys, shape.SerializeToString(), take)
 
     def _options(self, shape: Shape, hosts: Iterable[Instance]) -> list[Option]:
@@ -110,6 +115,8 @@ def _profile_of(host: Instance) -> Instance | None:
 
 def _remembered(memory: dict[bytes, T], key: bytes, work: Callable[[], T]) -> T:
     """Several threads use one memory, so each step on it is a single operation."""
+    if len(key) > LARGEST_REMEMBERED:
+        return work()
     try:
         return memory[key]
     except KeyError:

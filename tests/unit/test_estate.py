@@ -57,3 +57,11 @@ def test_a_waiting_run_is_told_of_five_hosts_and_how_many_more_there_are():
     message = verdicts.summary(ONE_GPU, full)
     assert message.startswith("Waiting for a host: `a` has 0 of 2 blocks free")
     assert message.endswith("`e` has 0 of 2 blocks free, and the run needs 1 with 1 GPU; and 2 more hosts")
+
+
+def test_an_outsize_shape_is_judged_and_not_kept():
+    roster = Estate.of([report("a")]).roster
+    long = Shape(project="main", fleets=["lab", *(f"fleet-{number}" for number in range(1000))])
+    wide = Shape(project="main", groups=[{"nodes": 1}] * 100)
+    assert [roster.survey(shape).fits_ever for shape in (long, wide)] == [True, False]
+    assert [roster.survey(shape) is roster.survey(shape) for shape in (long, wide)] == [False, False]

@@ -1,6 +1,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 import grpc
 from google.api.httpbody_pb2 import HttpBody
@@ -32,10 +33,12 @@ class AgentApi:
         self._policy = policy
         self._bundles = built
         self._beats = beats
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._accounts = AccountsInternalServiceStub(chassis.peer("accounts"))
 
     async def heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatResponse:
-        reply = await self._beats.add(Beat(caller.id, request))
+        async with self._turns.setdefault(caller.id, asyncio.Lock()):  # so that one host cannot fill a shared commit
+            reply = await self._beats.add(Beat(caller.id, request))
         if reply is None:
             raise NotFound("This agent's instance does not exist.")
         reply.interval.CopyFrom(duration(self._policy.heartbeat_interval))
