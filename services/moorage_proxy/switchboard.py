@@ -72,7 +72,7 @@ class Switchboard:
 
 
 async def _frames_of(answers: AsyncIterator[AnswerDialRequest]) -> AsyncIterator[Frame]:
-    with suppress(grpc.aio.UsageError):  # the host's call is over, as it is once the caller has hung up
+    with suppress(grpc.aio.UsageError, grpc.aio.AbortError):  # the host has hung up, or its call was ended
         async for answer in answers:
             if answer.problem:
                 raise FailedPrecondition(answer.problem, reason="TUNNEL_FAILED")

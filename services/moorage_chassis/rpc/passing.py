@@ -39,6 +39,6 @@ async def replayed(first: bytes | None, rest: AsyncIterator[bytes] | None) -> As
     if first is not None:
         yield first
     if rest is not None:
-        with suppress(grpc.aio.UsageError):  # the caller has hung up
+        with suppress(grpc.aio.UsageError, grpc.aio.AbortError):  # the caller has hung up, or the call was ended
             async for raw in rest:
                 yield raw

@@ -164,6 +164,11 @@ def _excuse(loss, spells):
     """The fault that no promise covers, if one struck then. A true drop at such a time would be missed."""
     if loss.is_before_routes:
         return "requests refused by a new Envoy that proxy had not reached yet"
+    recent = [each for each in spells if each.start <= loss.end and loss.start <= each.end + AFTER_A_CUT]
+    is_new = any(each.target == loss.envoy for each in recent)
+    has_no_database = any("database" in each.kind and loss.start <= each.end + TO_GO for each in recent)
+    if is_new and has_no_database and "could be reached" in loss.what:
+        return "requests for which a new Envoy needed a tunnel while the database was out"
     for spell in (each for each in spells if each.start <= loss.end):
         if (spell.kind, spell.target) == ("kill an Envoy", loss.envoy) and loss.start <= spell.start + 1:
             return "requests lost with a killed Envoy"
