@@ -3,7 +3,7 @@
 The tables are read with plain SQL, and compared with what users were told and with what hosts and the cloud did.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import combinations
 
 from moorage.api.common.v1.events_pb2 import JournalEntry
@@ -33,6 +33,8 @@ class Promises:
         self.jobs = {}
         """Every job that has ever started, by its attempt."""
         self.acknowledged = {}
+        self.versions = Counter()
+        """Of each service. One that is applied after the service has failed makes a new run."""
         """The id of the run that each label's submit was answered with."""
         self.asked_to_stop = set()
         self.asked_to_delete = set()
@@ -109,7 +111,8 @@ class Promises:
         for run in runs:
             if run.id not in self.labels:
                 label = Script.of(RunSpec.FromString(run.spec)).label
-                is_second = not run.parent_id and label in self.labels.values()
+                earlier = sum(not each.parent_id and self.labels.get(each.id) == label for each in runs)
+                is_second = not run.parent_id and earlier >= max(1, self.versions[label])
                 self._require(not is_second, NOT_LOST, f"one request id has made two runs of {label}")
                 self.labels[run.id] = label
                 self._stage.note("promises", f"the run {run.name} is {label}")

@@ -14,7 +14,7 @@ from moorage.api.logs.v1.logs_pb2 import ReadLogsRequest
 from moorage.api.logs.v1.logs_pb2_grpc import LogServiceStub
 from moorage.api.volumes.v1 import volumes_pb2 as volumes
 from moorage.api.volumes.v1.volumes_pb2_grpc import VolumeServiceStub
-from moorage.errors import FailedPrecondition, NotFound, Unavailable
+from moorage.errors import AlreadyExists, FailedPrecondition, NotFound, Unavailable
 from moorage.wire.channels import with_token
 from moorage.wire.messages import from_word
 from moorage.wire.status import from_rpc_error
@@ -89,9 +89,17 @@ class Users(Peer):
     async def roll_out(self, versions):
         for wish in versions:
             await asyncio.sleep(wish.at)
-            run = await self.ask(self._runs.ApplyRun, runs.ApplyRunRequest(spec=wish.spec))
-            self._promises.acknowledged[wish.label] = run.id
+            self._promises.versions[wish.label] += 1
+            self._promises.acknowledged[wish.label] = (await self._apply_service(wish.spec)).id
             self._stage.counts["service versions"] += 1
+
+    async def _apply_service(self, spec):
+        """It is refused while the service of that name, which never got ready, is ending."""
+        request = runs.ApplyRunRequest(spec=spec)  # with one id, or a late copy of a refused try would be applied
+        while True:
+            with suppress(AlreadyExists):
+                return await self.ask(self._runs.ApplyRun, request)
+            await asyncio.sleep(5)
 
     async def get(self, label):
         return await self.ask(self._runs.GetRun, runs.GetRunRequest(name=self._promises.acknowledged[label]))
