@@ -81,7 +81,8 @@ class Users(Peer):
             if wish.is_repeated:
                 tasks.create_task(self._repeat(request, run))
             if wish.is_followed:
-                tasks.create_task(self.read_log(run.id, run.jobs[0].attempt.id, 1, 0, follow=True))
+                attempt = run.jobs[0].attempt  # the answer to a repeated submit may have a later one
+                tasks.create_task(self.read_log(run.id, attempt.id, attempt.number, 0, follow=True))
             if wish.stop_after is not None:
                 await asyncio.sleep(wish.stop_after)
                 await self.stop(wish.label, abort=wish.abort)
