@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import BindParameter, bindparam, insert, select
+from sqlalchemy import insert, select
 
 from moorage.api.instances.v1.internal_pb2 import ApplyPlanRequest, Gang
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
+from moorage_chassis.db.columns import IDS
 from moorage_chassis.db.database import Transaction
 from moorage_instances import blocks, store, topics, views
 from moorage_instances.renting import allowances, orders
 from moorage_instances.tables import INSTANCES, Holding, Instance, Order, Tombstone
 
-_IDS: BindParameter[str] = bindparam("ids", expanding=True)
-_OWNERS = select(Holding.attempt_id, Holding.instance_id).where(Holding.attempt_id.in_(_IDS))
-_BURIED = select(Tombstone.attempt_id).where(Tombstone.attempt_id.in_(_IDS))
+_OWNERS = select(Holding.attempt_id, Holding.instance_id).where(Holding.attempt_id.in_(IDS))
+_BURIED = select(Tombstone.attempt_id).where(Tombstone.attempt_id.in_(IDS))
 _BURY = insert(Tombstone)
 
 

@@ -61,7 +61,7 @@ class LivenessJudge:
         quiet = store.LIVE.where(Instance.seen_at <= late, Instance.contact != Contact.lost)
         verdicts = (
             (each, judge(now - max(each.seen_at or now, self._listening_since), silence_limit_of(each, policy), policy))
-            for each in session.scalars(quiet).unique()
+            for each in session.scalars(quiet)
         )
         # A rented machine may have shut down with a result on its disk, so it is lost only once its provider was asked.
         capped = ((each, min(contact, Contact.unreachable) if each.machine else contact) for each, contact in verdicts)
@@ -70,7 +70,7 @@ class LivenessJudge:
 
 def _never_heard(session: Session) -> list[Instance]:
     """Without a first heartbeat they are never lost, and a restore's caution would keep them for ever."""
-    return list(session.scalars(store.LIVE.where(Instance.seen_at.is_(None), Instance.caution != "")).unique())
+    return list(session.scalars(store.LIVE.where(Instance.seen_at.is_(None), Instance.caution != "")))
 
 
 def _stop_waiting(tx: Transaction) -> None:

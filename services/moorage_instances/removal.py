@@ -82,7 +82,7 @@ class Remover:
             tx.session.execute(delete(HostKey).where(HostKey.fleet_id == fleet.id))
 
     def _due(self, session: Session, now: datetime) -> list[tuple[Instance, str]]:
-        leaving = session.scalars(select(Instance).where(Instance.status == InstanceStatus.terminating)).unique()
+        leaving = session.scalars(select(Instance).where(Instance.status == InstanceStatus.terminating))
         own = (each for each in leaving if may_retire(each) and not each.machine)  # only its provider ends a rented one
         return [(each, message) for each in own if (message := self._verdict(each, now))]
 

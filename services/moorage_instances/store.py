@@ -7,13 +7,14 @@ from sqlalchemy.orm import Session
 
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.errors import NotFound
+from moorage_chassis.db.columns import IDS
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_instances import metering, topics
 from moorage_instances.tables import ORDERS, Fleet, Instance, Order
 
 LIVE = select(Instance).where(Instance.current_name.is_not(None))
-BY_ID = select(Instance).where(Instance.id.in_(bindparam("ids", expanding=True)))
+BY_ID = select(Instance).where(Instance.id.in_(IDS))
 _CURRENT = select(Instance).where(
     or_(Instance.current_name.is_not(None), Instance.holdings.any(), Instance.order_id.is_not(None))
 )
@@ -62,15 +63,15 @@ def find_instance(session: Session, project: str, name_or_id: str) -> Instance:
 
 
 def members_of(session: Session, fleet: Fleet) -> list[Instance]:
-    return list(session.scalars(LIVE.where(Instance.fleet_id == fleet.id).order_by(Instance.number)).unique())
+    return list(session.scalars(LIVE.where(Instance.fleet_id == fleet.id).order_by(Instance.number)))
 
 
 def instances_by_id(session: Session, ids: Iterable[str]) -> dict[str, Instance]:
-    return {row.id: row for row in session.scalars(BY_ID, {"ids": list(ids)}).unique()}
+    return {row.id: row for row in session.scalars(BY_ID, {"ids": list(ids)})}
 
 
 def changed_instances(session: Session, after: int | None) -> list[Instance]:
-    return list(session.scalars(_CHANGED if after else _CURRENT, {"after": after}).unique())
+    return list(session.scalars(_CHANGED if after else _CURRENT, {"after": after}))
 
 
 def env_of(fleet: Fleet, vault: Vault) -> dict[str, str]:

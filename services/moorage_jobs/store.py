@@ -2,23 +2,23 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import BindParameter, Select, bindparam, select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.runs_pb2 import ListRunsRequest
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.errors import InvalidArgument, NotFound, Violation
+from moorage_chassis.db.columns import IDS
 from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Sweep
 
 RUN_TYPES = ("task", "service", "dev-environment")
 WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
 
 # Every job needs these, and building a statement takes as long as running it.
-_IDS: BindParameter[str] = bindparam("ids", expanding=True)
 _NAMED = select(Run).where(Run.project == bindparam("project"), Run.current_name == bindparam("name"))
 _ID_NAMED = _NAMED.with_only_columns(Run.id)
-_LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(_IDS))
-_BY_ID = select(Attempt).where(Attempt.id.in_(_IDS))
+_LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(IDS))
+_BY_ID = select(Attempt).where(Attempt.id.in_(IDS))
 _ON_HOST = (
     select(Attempt).where(Attempt.instance_id == bindparam("host")).order_by(Attempt.priority.desc(), Attempt.sequence)
 )

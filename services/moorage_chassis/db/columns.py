@@ -4,13 +4,27 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
-from sqlalchemy import BigInteger, DateTime, Dialect, Integer, LargeBinary, MetaData, String, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    BindParameter,
+    DateTime,
+    Dialect,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    TypeDecorator,
+    bindparam,
+)
 from sqlalchemy.orm import registry
 
 MessageT = TypeVar("MessageT", bound=Message)
 
 # SQLite numbers rows only in a column that is spelled INTEGER.
 Serial = BigInteger().with_variant(Integer, "sqlite")
+
+IDS: BindParameter[str] = bindparam("ids", expanding=True)
+"""For `in_`, in a statement that is built once."""
 
 
 class UtcTime(TypeDecorator[datetime]):

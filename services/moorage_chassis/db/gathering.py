@@ -49,9 +49,8 @@ class Gatherer(Generic[Item, Result]):
         try:
             results = await self._db.write(lambda tx: self._write(tx, items))
         except Exception as failure:
-            if len(batch) > 1 and not isinstance(
-                failure, Unavailable
-            ):  # one host's bad report must not fail the others
+            # One host's bad report must not fail the others.
+            if len(batch) > 1 and not isinstance(failure, Unavailable):
                 for each in batch:
                     await self._commit([each])
             for _, stored in batch:

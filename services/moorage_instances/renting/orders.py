@@ -156,7 +156,7 @@ def release(tx: Transaction, order: Order) -> None:
 def rented_for(session: Session, order: Order) -> list[Instance]:
     """In every try, but for those that are terminated."""
     query = store.LIVE.join(Machine).where(Machine.rented_by == order.id)
-    return list(session.scalars(query).unique())
+    return list(session.scalars(query))
 
 
 def edit(order: Order) -> Trail:
@@ -177,7 +177,7 @@ def _give_back(tx: Transaction, order: Order, why: str) -> None:
 
 
 def _free_spares(tx: Transaction, order: Order) -> None:
-    for instance in tx.session.scalars(select(Instance).where(Instance.order_id == order.id)).unique():
+    for instance in tx.session.scalars(select(Instance).where(Instance.order_id == order.id)):
         instance.order_id = None
         if instance.machine and not instance.holdings:
             instance.machine.idle_since = tx.now

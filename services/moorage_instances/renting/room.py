@@ -80,11 +80,7 @@ def seats_for(session: Session, fleet: Fleet, order: OrderSpec) -> Sequence[str]
 def busy_in_clusters(session: Session, project: str) -> dict[str, str]:
     """The machines whose job's end will leave room for another's, each with its backend and region."""
     busy = store.LIVE.join(Machine).where(Instance.project == project, Instance.holdings.any())
-    return {
-        each.id: cluster_of(each.rented.rental.offer)
-        for each in session.scalars(busy).unique()
-        if each.rented.is_bespoke
-    }
+    return {each.id: cluster_of(each.rented.rental.offer) for each in session.scalars(busy) if each.rented.is_bespoke}
 
 
 def cluster_of(offer: Offer) -> str:

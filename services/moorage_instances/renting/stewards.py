@@ -127,7 +127,7 @@ async def _spawn(place: Place) -> asyncio.subprocess.Process:
 def _by_place(session: Session) -> dict[Place, list[Instance]]:
     places: defaultdict[Place, list[Instance]] = defaultdict(list)
     query = store.LIVE.join(Machine).where(Instance.backend.in_(providers.of_containers())).order_by(Instance.id)
-    for each in session.scalars(query).unique():
+    for each in session.scalars(query):
         places[each.project, each.backend, each.rented.region].append(each)
     return dict(places)
 

@@ -74,7 +74,7 @@ class MachineSweep(Sweep):
 
 def _live(session: Session, place: Place) -> list[Instance]:
     there = Instance.project == place[0], Instance.backend == place[1], Machine.region == place[2]
-    return list(session.scalars(store.LIVE.join(Machine).where(*there)).unique())
+    return list(session.scalars(store.LIVE.join(Machine).where(*there)))
 
 
 def _strangers(session: Session, machines: Sequence[Thing], let_go: Collection[str]) -> list[Thing]:

@@ -57,7 +57,7 @@ class Links:
 
 def _ssh_hosts(session: Session) -> list[Instance]:
     wanted = or_(Instance.sealed_ssh.is_not(None), Instance.machine.has(Machine.phase == Phase.MADE))
-    hosts = session.scalars(store.LIVE.where(wanted, Instance.hostname != "")).unique()
+    hosts = session.scalars(store.LIVE.where(wanted, Instance.hostname != ""))
     return [host for host in hosts if host.sealed_ssh or _may_need_forward(host)]
 
 
