@@ -19,7 +19,6 @@ from moorage_instances.renting import orders
 from moorage_instances.tables import INSTANCES, Instance, Phase
 
 MAX_PROBLEM = 300
-COMMITS_PER_INTERVAL = 20
 
 # A host has a row for each block and GPU that is in use, and few heartbeats need those.
 _HEARD = store.BY_ID.options(lazyload(Instance.holdings))
@@ -39,7 +38,7 @@ def gatherer(chassis: Chassis, policy: Policy) -> Beats:
         known = {each.id: each for each in tx.session.scalars(_HEARD, {"ids": [beat.instance_id for beat in beats]})}
         return [_answer(tx, chassis.vault, known[key], beat) if key in known else None for key, beat in beats]
 
-    return Gatherer(chassis.db, write, policy.heartbeat_interval.total_seconds() / COMMITS_PER_INTERVAL)
+    return Gatherer(chassis.db, write, policy.heartbeat_interval)
 
 
 def _answer(tx: Transaction, vault: Vault, instance: Instance, beat: HeartbeatRequest) -> HeartbeatResponse:

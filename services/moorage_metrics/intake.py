@@ -18,7 +18,7 @@ class Intake:
     def __init__(self, chassis: Chassis, policy: Policy) -> None:
         self._policy = policy
         self._size = 0
-        self._pushes = Gatherer(chassis.db, self._write, policy.sample_interval.total_seconds() / 20)
+        self._pushes = Gatherer(chassis.db, self._write, policy.sample_interval)
 
     async def add(self, push: Push) -> None:
         """Returns once it is stored."""

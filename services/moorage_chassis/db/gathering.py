@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Generic, TypeVar
 
 from moorage.errors import Unavailable
@@ -12,16 +13,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 AT_ONCE = 500
+COMMITS_PER_INTERVAL = 20
+# However long the interval is, a call has its deadline.
+LONGEST_PAUSE = 0.5
 
 
 class Gatherer(Generic[Item, Result]):
     def __init__(
-        self, db: Database, write: Callable[[Transaction, Sequence[Item]], Sequence[Result]], pause: float
+        self, db: Database, write: Callable[[Transaction, Sequence[Item]], Sequence[Result]], interval: timedelta
     ) -> None:
-        """`write` returns a result for each item. Those that come within `pause` of a commit wait for the next."""
+        """`write` returns a result for each item. Each host sends one in an `interval`."""
         self._db = db
         self._write = write
-        self._pause = pause
+        self._pause = min(interval.total_seconds() / COMMITS_PER_INTERVAL, LONGEST_PAUSE)
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._alarm = Alarm()
 
