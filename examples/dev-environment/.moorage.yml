@@ -1,4 +1,4 @@
-# Needs a package index. Get in with `moorage exec desk`, `ssh desk`, or the link to VS Code that `apply` prints.
+# Needs a package index. Get in with `moorage exec desk`, `ssh desk`, or the link to VS Code in `moorage get desk`.
 type: dev-environment
 name: desk
 ide: vscode
