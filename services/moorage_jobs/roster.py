@@ -1,7 +1,7 @@
 """The hosts apart from who runs on them. That seldom changes, so what follows from it is worked out once."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -29,6 +29,8 @@ class Survey:
 
     hosts: list[Instance]
     groups: list[Group]
+    reasons: dict[str, tuple[Instance, str]] = field(default_factory=dict, compare=False)
+    """What was last said of a host, and the state of the host that it was said of."""
 
     @cached_property
     def fits_ever(self) -> bool:
@@ -106,8 +108,8 @@ def _profile_of(host: Instance) -> Instance | None:
     if host.status == InstanceStatus.terminated and not host.order_id:
         return None
     profile = copy_of(host)
-    for field in ("allocations", "revision", "seen_time", "status_message"):
-        profile.ClearField(field)
+    for name in ("allocations", "revision", "seen_time", "status_message"):
+        profile.ClearField(name)
     if host.status == InstanceStatus.busy and not host.order_id:
         profile.status = InstanceStatus.idle
     return profile

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Select, bindparam, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, lazyload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from moorage.api.jobs.v1.runs_pb2 import ListRunsRequest
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
@@ -17,7 +18,7 @@ WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
 # Every job needs these, and building a statement takes as long as running it.
 _NAMED = select(Run).where(Run.project == bindparam("project"), Run.current_name == bindparam("name"))
 _ID_NAMED = _NAMED.with_only_columns(Run.id)
-_LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(IDS))
+_LATEST = select(Attempt).where(Attempt.latest, Attempt.run_id.in_(IDS)).options(lazyload(Attempt.run))
 _BY_ID = select(Attempt).where(Attempt.id.in_(IDS))
 _ON_HOST = (
     select(Attempt).where(Attempt.instance_id == bindparam("host")).order_by(Attempt.priority.desc(), Attempt.sequence)
@@ -96,7 +97,9 @@ def latest_gang(session: Session, run: Run) -> list[Attempt]:
 
 def latest_gangs(session: Session, runs: Sequence[Run]) -> dict[str, list[Attempt]]:
     gangs: dict[str, list[Attempt]] = {run.id: [] for run in runs}
+    by_id = {run.id: run for run in runs}
     for attempt in session.scalars(_LATEST, {"ids": list(gangs)}):
+        set_committed_value(attempt, "run", by_id[attempt.run_id])
         gangs[attempt.run_id].append(attempt)
     return {run_id: sorted(gang, key=lambda attempt: attempt.job_num) for run_id, gang in gangs.items()}
 

@@ -68,10 +68,12 @@ def _count(tx: Transaction, attempt: Attempt, change: Load) -> None:
     if not any(change):
         return
     project, user = attempt.project, attempt.run.user_name
-    if (row := tx.session.get(Usage, (project, user))) is None:
+    with tx.session.no_autoflush:  # or the attempt would be written twice, half changed and whole
+        row = tx.session.info.get((project, user)) or tx.session.get(Usage, (project, user))
+    if row is None:
         tx.session.add(row := Usage(project=project, user_name=user, gpus=0, price=0, gpu_hours=0, as_of=tx.now))
     (row.gpus, row.price), row.gpu_hours, row.as_of = Use(Load(row.gpus, row.price), row.gpu_hours, row.as_of).after(
         change, tx.now
     )
     row.revision = tx.revision
-    tx.session.info[project, user] = row  # or the session would forget it, and flush to read it again for the next job
+    tx.session.info[project, user] = row  # or the session would forget it before the next job

@@ -60,7 +60,9 @@ def summary(shape: Shape, estate: Estate) -> str:
     survey, nodes = estate.roster.survey(shape), sum(group.nodes for group in shape.groups) or 1
 
     def reasons(hosts: Iterator[Instance], count: int) -> list[str]:
-        named = [f"`{host.name}` {_best(survey, host, estate).reason}" for host in islice(hosts, HOSTS_NAMED)]
+        named = [
+            f"`{host.name}` {_reason(survey, estate.known[host.id], estate)}" for host in islice(hosts, HOSTS_NAMED)
+        ]
         return named + [f"and {count_of(count - HOSTS_NAMED, 'more host')}"] * (count > HOSTS_NAMED)
 
     if not survey.hosts:
@@ -85,6 +87,14 @@ def _free(survey: Survey, estate: Estate) -> Iterator[str]:
 
 def _unable(survey: Survey) -> Iterator[Instance]:
     return (host for host in survey.hosts if host.id not in survey.able)
+
+
+def _reason(survey: Survey, host: Instance, estate: Estate) -> str:
+    """Every queued run on a page names the same few hosts."""
+    said = survey.reasons.get(host.id)
+    if said is None or said[0] is not host:
+        said = survey.reasons[host.id] = host, _best(survey, host, estate).reason
+    return said[1]
 
 
 def _best(survey: Survey, host: Instance, estate: Estate) -> Candidate:
