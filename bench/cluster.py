@@ -1,4 +1,4 @@
-"""An installation with simulated hosts and a queue, which can grow and shrink."""
+"""An installation with simulated hosts and a queue, which can grow."""
 
 import asyncio
 import itertools
@@ -27,24 +27,28 @@ class Cluster:
         self.job = job
         self.hosts: list[Host] = []
         self.unfinished = 0
-        self._fleets: list[str] = []
+        self._fleet = ""
         self._numbers = itertools.count()
 
     async def grow(self, hosts: int, queued: int) -> None:
         """Returns once every GPU has a job."""
+        await self._join(JOINS_AT_ONCE)  # with no host that could ever fit them, the runs would fail
+        await self.submit(hosts * GPUS + queued - self.unfinished)
+        await self._join(hosts)
+        await eventually(lambda: all(len(host.running) == GPUS for host in self.hosts))
+
+    async def _join(self, hosts: int) -> None:
         fleets = self.moorage.client.fleets
 
         async def join() -> None:
-            invitation = await asyncio.to_thread(fleets.invite, self._fleets[-1])
+            invitation = await asyncio.to_thread(fleets.invite, self._fleet)
             self.hosts.append(host := Host(self.moorage.address))
             await host.join(invitation.token, f"host-{next(self._numbers)}")
 
         while len(self.hosts) < hosts:
             if not len(self.hosts) % HOSTS_IN_FLEET:
-                self._fleets.append((await asyncio.to_thread(fleets.apply, FleetSpec())).name)
+                self._fleet = (await asyncio.to_thread(fleets.apply, FleetSpec())).name
             await asyncio.gather(*(join() for _ in range(JOINS_AT_ONCE)))
-        await self.submit(hosts * GPUS + queued - self.unfinished)
-        await eventually(lambda: all(len(host.running) == GPUS for host in self.hosts))
 
     async def submit(self, count: int) -> None:
         """In pipelines, since the time that this takes is not measured."""
@@ -55,17 +59,6 @@ class Cluster:
     async def end_jobs(self, host: Host, count: int) -> None:
         self.unfinished -= count
         await host.end_jobs(count)
-
-    async def shrink(self, hosts: int) -> None:
-        """The jobs of those that go fail."""
-        client, leaving = self.moorage.client, self.hosts[hosts:]
-        del self.hosts[hosts:]
-        self.unfinished -= len(leaving) * GPUS
-        for name in self._fleets[hosts // HOSTS_IN_FLEET :]:
-            await asyncio.to_thread(client.fleets.delete, name, force=True)
-        del self._fleets[hosts // HOSTS_IN_FLEET :]
-        for host in leaving:
-            await host.leave()
 
 
 @asynccontextmanager

@@ -11,8 +11,8 @@ from statistics import median
 
 import psutil
 
+from bench import history
 from bench.cluster import JOB, Cluster, cluster_on, eventually
-from bench.crowd import GPUS
 from bench.figures import Figure, Figures, at_most, number, percentile, timed_ms
 from bench.rig import Rig, cpu_seconds, peak_mib
 from moorage import Client
@@ -49,14 +49,14 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
     async with cluster_on(moorage) as cluster:
         await cluster.grow(HOSTS // FRACTION, QUEUED // FRACTION)
         tenth = await read(rig, cluster)
+        await asyncio.to_thread(history.lengthen, moorage, HISTORY)
+        aged = await read(rig, cluster)
         await cluster.grow(HOSTS, QUEUED)
         full = await read(rig, cluster)
         peak = peak_mib(moorage.pid("server"))
         back = await restart(cluster)
         peak = max(peak, peak_mib(moorage.pid("server")))
-        rate = await _make_history(cluster)
-        aged = await read(rig, cluster)
-    sizes = {"a tenth": tenth, "full size": full, "a tenth with history": aged}
+    sizes = {"a tenth": tenth, "a tenth with history": aged, "full size with history": full}
     slowing = max(median(aged.calls[name]) / median(tenth.calls[name]) for name in CALLS)
     return [
         *(Figure(f"At {size}", describe(reading)) for size, reading in sizes.items()),
@@ -64,7 +64,6 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         at_most("Full size: a freed block refilled, worst", max(full.refills), 1000, "ms"),
         at_most("Full size: the server's peak", peak, 2048, "MiB"),
         at_most("Full size: all hosts back after a restart", back, 60, "s"),
-        Figure("Full size: jobs that end at once", f"{number(rate)} jobs/s"),
         at_most("A job's cost at full size, against a tenth", full.job_ms / tenth.job_ms, 1.5, "times"),
         # Two readings of the same size differ by as much.
         at_most("The call that history slows most", slowing, 1.2, "times"),
@@ -115,22 +114,6 @@ async def restart(cluster: Cluster) -> float:
     await eventually(lambda: all(min(host.heard_at, host.watching_since) > killed for host in cluster.hosts))
     await cluster.end_jobs(cluster.hosts[0], 1)  # and the scheduler has its queue back
     return time.monotonic() - began
-
-
-async def _make_history(cluster: Cluster) -> float:
-    """Works the queue off, and goes back to a tenth. Returns the jobs that have ended in a second."""
-    count, began = HISTORY - (HOSTS - HOSTS // FRACTION) * GPUS, time.monotonic()
-    turns = iter(range(count // GPUS))
-
-    async def work(own: int) -> None:
-        for _, host in zip(turns, itertools.cycle(cluster.hosts[own::50])):
-            await cluster.end_jobs(host, GPUS)
-
-    await asyncio.gather(*map(work, range(50)))
-    rate = count / (time.monotonic() - began)
-    await cluster.shrink(HOSTS // FRACTION)
-    await cluster.grow(HOSTS // FRACTION, QUEUED // FRACTION)
-    return rate
 
 
 async def _await_ledger(cluster: Cluster) -> None:
