@@ -187,4 +187,6 @@ def _no_prices(sources: Collection[PriceSource]) -> str:
     for source in sources:
         by_problem.setdefault(source.problem, []).append(source.backend)
     causes = "".join(f"\n{', '.join(backends)}: {problem}." for problem, backends in list(by_problem.items())[:3])
+    if others := [backend for backends in list(by_problem.values())[3:] for backend in backends]:
+        causes += f"\n{', '.join(others)}: no prices either."
     return f"The server has no prices yet. Without a network, `moorage offer --catalog DIR` reads CSV files.{causes}"

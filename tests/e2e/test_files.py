@@ -76,7 +76,7 @@ def test_the_same_content_is_not_sent_twice(moorage):
 
 def test_a_missing_file_is_named_and_nothing_is_submitted(moorage):
     file = moorage.task("true", name="lacking", files=["nosuch.py"])
-    assert "nosuch.py, which does not exist" in moorage.cli("apply", "-y", "-f", file, code=1).err
+    assert "nosuch.py, which does not exist" in moorage.cli("apply", "-f", file, code=1).err  # before it asks
     moorage.cli("get", "lacking", code=1)
 
 

@@ -100,6 +100,7 @@ def apply(
     specs = pipeline.ordered([spec for spec in found if isinstance(spec, RunSpec)])
     if not specs:
         _refuse_run_flags(FLEET_FLAGS if any(isinstance(spec, FleetSpec) for spec in found) else VOLUME_FLAGS)
+    _check_sources(specs)
     client = options.connect(project)
     pipeline.check_names(client, reading, specs)
     manner = {"yes": yes, "detach": detach, "as_json": as_json}
@@ -129,6 +130,13 @@ def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
     for option in ctx.command.params:
         if option.name not in allowed and ctx.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has none.")
+
+
+def _check_sources(specs: list[RunSpec]) -> None:
+    for spec in (spec for spec in specs if spec.files or spec.repos):
+        from moorage.sdk.uploads import check_sources
+
+        check_sources(spec)
 
 
 def _plan(client: Client, spec: RunSpec, max_offers: int, verbose: bool, *, force: bool) -> tuple[RunSpec, RunPlan]:

@@ -83,7 +83,8 @@ class Uploader:
 
     def _pieces(self, archive: IO[bytes], upload: Upload, label: str) -> Iterator[CreateUploadRequest]:
         for offset in range(0, upload.size, PIECE_SIZE):
-            self._progress(f"Uploading {label}: {format_bytes(offset)} of {format_bytes(upload.size)}")
+            if upload.size > PIECE_SIZE:
+                self._progress(f"Uploading {label}: {format_bytes(offset)} of {format_bytes(upload.size)}")
             data = os.pread(archive.fileno(), PIECE_SIZE, offset)  # a broken try may still be reading too
             yield CreateUploadRequest(project=self._project, upload=upload, data=data)
 
@@ -95,6 +96,14 @@ class Uploader:
         except NotFound:
             return False
         return True
+
+
+def check_sources(spec: RunSpec) -> None:
+    """Refuses a path that does not exist, and reads nothing."""
+    for file in spec.files:
+        _existing(file.local_path, "files")
+    for repo in (repo for repo in spec.repos if not repo.url):
+        _existing(repo.local_path, "repos")
 
 
 def _existing(local_path: str, key: str) -> Path:
