@@ -8,12 +8,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for the other scripts
 
 from moorage.config import support
+from moorage.config.backend import Backend
 from moorage.config.meanings import meaning_of
 from moorage.config.model import Model, is_dropped, parts_of
 from moorage.config.placement import Placement, Profiles
 from moorage.config.reader import TYPES
 from moorage.config.runs import Run
-from moorage.config.server import Backend, Settings
+from moorage.config.server import Settings
 from scripts import api_reference
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Ending, Goal, Health, Launch, Probing, Trace
 from moorage.api.jobs.v1.states_pb2 import Runtime
-from moorage.units import format_duration
 from moorage_agent import removal
 from moorage_agent.bells import rings
 from moorage_agent.gpus.grants import grant_for
@@ -25,7 +24,7 @@ from moorage_agent.reporter import report_of
 from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container import container_name
 from moorage_agent.serving.lookout import Lookout
-from moorage_agent.serving.ports import has_failed_to_bind
+from moorage_agent.serving.ports import has_failed_to_bind, port_in
 from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
 from moorage_agent.supervision.folder import IDLE, INTERRUPT, KILL, STOP, STOPPED_BECAUSE, AttemptFolder
 from moorage_agent.supervision.job import StartFailure
@@ -162,8 +161,8 @@ class Attempt:
                 raise
             return self._called_off()
         except asyncio.TimeoutError:
-            message = f"It was not ready within the server's `start_timeout` of {format_duration(limit)}"
-            return _failure("waiting_runner_limit_exceeded", message)
+            late = StartFailure.too_slow(limit)
+            return _failure(late.reason, str(late))
         except StartFailure as failure:
             return _failure(failure.reason, str(failure))
         except Exception as error:
@@ -192,14 +191,10 @@ class Attempt:
             await doors.await_node_port(launch.placement.internal_ip)
         offered_port = 0
         if launch.spec.HasField("service"):
-            own = launch.spec.env.setdefault("PORT", str(self._host.ports.offer(self._id)))
-            offered_port = int(own) if own.isdecimal() and len(own) < 6 else 0
+            offered_port = port_in(launch.spec.env.setdefault("PORT", str(self._host.ports.offer(self._id))))
         if self._probing.done() and self._probing.result().fixed_port:
             await self._host.ports.await_fixed(launch.spec.service.port, self._id, say)
-        if launch.deliveries:
-            say("Fetching its files")
-        digests = {delivery.upload for delivery in launch.deliveries}
-        uploads = {digest: await self._host.downloads.fetch(self._id, digest) for digest in digests}
+        uploads = await self._host.downloads.fetch_all(self._id, launch, say)
         runtime = self._host.containers if launch.placement.runtime == Runtime.container else self._host.processes
         grant = grant_for(launch, self._host.inventory.amd.order)
         volumes = await to_the_end(asyncio.to_thread(self._open_volumes, launch)) if launch.spec.volumes else []

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import grpc
 
-from moorage.api.jobs.v1.agent_pb2 import DownloadUploadRequest
+from moorage.api.jobs.v1.agent_pb2 import DownloadUploadRequest, Launch
 from moorage.api.jobs.v1.agent_pb2_grpc import JobAgentServiceStub
 from moorage.errors import Unavailable
 from moorage.wire.backoff import Backoff
@@ -23,6 +24,13 @@ class Downloads:
         self._jobs = JobAgentServiceStub(channel)
         self._folder = folder
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def fetch_all(self, attempt_id: str, launch: Launch, say: Callable[[str], None]) -> dict[str, Path]:
+        """By digest."""
+        if launch.deliveries:
+            say("Fetching its files")
+        digests = {delivery.upload for delivery in launch.deliveries}
+        return {digest: await self.fetch(attempt_id, digest) for digest in digests}
 
     async def fetch(self, attempt_id: str, digest: str) -> Path:
         path = self._folder / digest

@@ -15,6 +15,7 @@ from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
 from moorage.api.instances.v1.fleets_pb2 import Hardware, Setup
 from moorage.api.jobs.v1.agent_pb2 import Goal
 from moorage.wire.backoff import Backoff
+from moorage.wire.bounds import DELIVERY_PATIENCE
 from moorage.wire.status import from_rpc_error
 from moorage_agent.attempt import Attempt
 from moorage_agent.config import Config
@@ -28,7 +29,6 @@ log = logging.getLogger(__name__)
 
 RETRY_UPGRADE_AFTER = 300
 FAREWELL_PATIENCE = 20
-DELIVERY_PATIENCE = 1800
 
 
 class Heartbeat:
@@ -145,7 +145,9 @@ class Heartbeat:
         for attempt in attempts:
             await attempt.ended.wait()
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(each.delivered.wait() for each in attempts)), DELIVERY_PATIENCE)
+            await asyncio.wait_for(
+                asyncio.gather(*(each.delivered.wait() for each in attempts)), DELIVERY_PATIENCE.total_seconds()
+            )
         await asyncio.to_thread(uninstall.clean, self._config)
         with suppress(grpc.RpcError):
             request = HeartbeatRequest(retired=True)

@@ -10,6 +10,7 @@ from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.volumes.v1.volumes_pb2 import Volume
 from moorage.errors import InvalidArgument, Violation
 from moorage.units import format_duration
+from moorage.wire.bounds import FEWEST_SAMPLES
 from moorage.wire.nodes import node_count, sharing_problem, volume_names
 from moorage.wire.replicas import parts_of
 from moorage.wire.service_rules import violations_of_run
@@ -17,8 +18,6 @@ from moorage_jobs.policy import Policy
 from moorage_jobs.specs import uploads_of
 from moorage_jobs.tables import Upload
 from moorage_jobs.volume_choice import USABLE
-
-FEWEST_SAMPLES = 3
 
 
 def check_spec(spec: RunSpec, policy: Policy) -> None:

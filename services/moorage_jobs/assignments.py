@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1.agent_pb2 import Assignment, Delivery, Goal, IfExists, Launch, Node, Probing
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason
+from moorage.wire.bounds import stop_grace_of
 from moorage.wire.nodes import ADDRESS, group_of, rank_of
 from moorage.wire.references import SECRETS, VARIABLES, Reference
 from moorage.wire.replicas import rewrite_probes
@@ -93,7 +94,7 @@ def _complete_spec(attempt: Attempt, own: RunSpec, nodes: Sequence[Node], vault:
         spec.MergeFromString(vault.unseal(attempt.sealed_host_env))
     spec.MergeFrom(own)
     spec.env.update(spec.secret_env)
-    spec.stop_grace.FromTimedelta(specs.stop_grace_of(spec))
+    spec.stop_grace.FromTimedelta(stop_grace_of(spec))
 
     def address(match: re.Match[str]) -> str:
         return nodes[rank_of(run.spec, int(match[1]), int(match[2])) or 0].address

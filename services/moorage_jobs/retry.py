@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from moorage.api.jobs.v1.spec_pb2 import RetryEvent, RunSpec
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunReason
+from moorage.wire.bounds import DEFAULT_RETRY_WINDOW
 
-DEFAULT_WINDOW = timedelta(hours=1)
 HEALTHY_AFTER = timedelta(minutes=10)
 PAUSES = (1, 2, 5, 15, 30, 60, 120, 300, 600)
 
@@ -68,4 +68,4 @@ def _covers(spec: RunSpec, event: RetryEvent.ValueType) -> bool:
 
 
 def _window(spec: RunSpec) -> timedelta:
-    return spec.retry.duration.ToTimedelta() if spec.retry.HasField("duration") else DEFAULT_WINDOW
+    return spec.retry.duration.ToTimedelta() if spec.retry.HasField("duration") else DEFAULT_RETRY_WINDOW

@@ -1,13 +1,12 @@
 """What follows from a valid spec: its shape, and its public and secret halves."""
 
-from datetime import timedelta
-
 from google.protobuf.duration_pb2 import Duration
 
 from moorage.api.jobs.v1.internal_pb2 import Shape, VolumeNeed
 from moorage.api.jobs.v1.spec_pb2 import NodeGroup, RunSpec
 from moorage.api.offers.v1.offers_pb2 import Capability, OfferFilter
 from moorage.wire.backends import OWN_HOSTS
+from moorage.wire.bounds import stop_grace_of
 from moorage.wire.job_paths import WORKFLOW, in_job_folder, is_under, resolve, working_dir_of
 from moorage.wire.messages import copy_of
 from moorage.wire.nodes import groups_of, node_count, size_of, volume_names
@@ -15,7 +14,6 @@ from moorage.wire.renting import with_defaults
 from moorage_chassis.vault import Vault
 from moorage_jobs.policy import Policy
 
-DEFAULT_STOP_GRACE = timedelta(seconds=10)
 # A century. A time much farther off could not be written down.
 LONGEST_SECONDS = 100 * 365 * 86400
 
@@ -92,10 +90,6 @@ def default_image_of(spec: RunSpec, policy: Policy) -> str:
     return (
         policy.default_docker_image if spec.docker else policy.default_nvcc_image if spec.nvcc else policy.default_image
     )
-
-
-def stop_grace_of(spec: RunSpec) -> timedelta:
-    return spec.stop_grace.ToTimedelta() if spec.HasField("stop_grace") else DEFAULT_STOP_GRACE
 
 
 def longest_of(spec: RunSpec) -> float | None:

@@ -13,7 +13,7 @@ from moorage.wire.messages import copy_of
 from moorage.wire.queue_rules import next_time
 from moorage_chassis.db import journal
 from moorage_chassis.db.database import Transaction
-from moorage_jobs import notices, outcomes, progress, specs, store, submission, topics, usage
+from moorage_jobs import notices, outcomes, progress, specs, submission, topics, usage
 from moorage_jobs.batch import sweeps
 from moorage_jobs.outcomes import Gang
 from moorage_jobs.tables import PARKED, Attempt, Run
@@ -51,7 +51,7 @@ def change(
 ) -> None:
     """`for_members` has, by id, what the admin policies make of the request for those that differ from their sweep."""
     _change_spec(tx, run, request)
-    for gang in _gangs_of(tx, run):
+    for gang in sweeps.gangs_of(tx.session, run):
         if run.is_sweep:
             _change_spec(tx, gang[0].run, (for_members or {}).get(gang[0].run_id, request))
         longest = specs.longest_of(gang[0].run.spec)
@@ -67,14 +67,14 @@ def change(
 
 
 def hold(tx: Transaction, run: Run, *, is_admin: bool) -> None:
-    gangs = _gangs_of(tx, run)
+    gangs = sweeps.gangs_of(tx.session, run)
     if not run.is_sweep and not run.held_by and gangs[0][0].placement:
         raise FailedPrecondition(f"`{run.full_name}` has a host. `moorage requeue --hold` stops it and holds it.")
     _set_hold(tx, run, gangs, tx.actor, is_admin=is_admin)
 
 
 def release(tx: Transaction, run: Run, *, is_admin: bool) -> None:
-    gangs = _gangs_of(tx, run)
+    gangs = sweeps.gangs_of(tx.session, run)
     if not (held := [run] if run.held_by else [gang[0].run for gang in gangs if gang[0].run.held_by]):
         raise FailedPrecondition(f"`{run.full_name}` is not held.")
     if not any(_may_lift(tx, each, is_admin=is_admin) for each in held):
@@ -86,7 +86,7 @@ def release(tx: Transaction, run: Run, *, is_admin: bool) -> None:
 
 
 def requeue(tx: Transaction, run: Run, *, and_hold: bool, is_admin: bool) -> None:
-    gangs = _gangs_of(tx, run)
+    gangs = sweeps.gangs_of(tx.session, run)
     if not (placed := [gang for gang in gangs if gang[0].placement]) and not and_hold:
         raise FailedPrecondition(f"`{run.full_name}` has no host, so it is waiting already.")
     if and_hold:
@@ -106,10 +106,6 @@ def regate(tx: Transaction, gang: Gang) -> None:
     for attempt in gang:
         attempt.not_before, attempt.revision = gate, tx.revision
     tx.wake(topics.SCHEDULE)
-
-
-def _gangs_of(tx: Transaction, run: Run) -> list[list[Attempt]]:
-    return sweeps.live_gangs(tx.session, run) if run.is_sweep else [store.latest_gang(tx.session, run)]
 
 
 def _may_lift(tx: Transaction, run: Run, *, is_admin: bool) -> bool:

@@ -7,6 +7,7 @@ from moorage.api.instances.v1.renting_pb2 import Nodes
 from moorage.api.instances.v1.workload_pb2 import Workload, WorkloadMount
 from moorage.api.jobs.v1.internal_pb2 import Shape
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.wire.bounds import stop_grace_of
 from moorage.wire.nodes import group_of, volume_names
 from moorage_jobs import specs, volume_choice
 from moorage_jobs.gangs import node_shapes
@@ -21,7 +22,7 @@ def workload_of(spec: RunSpec, shape: Shape, policy: Policy) -> Workload:
         privileged=spec.privileged or spec.docker,
         has_registry_auth=spec.HasField("registry_auth"),
         has_files=bool(spec.files or spec.repos),
-        stop_grace=math.ceil(specs.stop_grace_of(spec).total_seconds()),
+        stop_grace=math.ceil(stop_grace_of(spec).total_seconds()),
         host_mounts=(WorkloadMount(source=m.instance_path, path=m.path, read_only=m.read_only) for m in spec.mounts),
         disks=_disks(spec, shape),
     )

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from moorage.api.common.v1.events_pb2 import Charge, Event, JournalEntry
 from moorage.api.ledger.v1.costs_pb2 import CostKind, CostLine, CostReport, GetCostReportRequest
 from moorage.api.metrics.v1.internal_pb2 import Idleness
+from moorage.wire.bounds import MAX_COST_LINES
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.database import Transaction
 from moorage_ledger import sharing, topics
@@ -18,7 +19,6 @@ from moorage_ledger.history import IDS_AT_ONCE, unknown
 from moorage_ledger.tables import Charged, Holding, IdleTime, Tenure
 
 DEFAULT_LINES = 1000
-MAX_LINES = 200_000
 DECIMALS = 8
 
 
@@ -112,7 +112,7 @@ def report(session: Session, request: GetCostReportRequest, now: datetime) -> Co
     lines = sharing.share_out(tenures, _holdings(session, held, start, now), question)
     if request.run_ids:
         lines = {line: amount for line, amount in lines.items() if line.kind == CostKind.COST_KIND_RUNS}
-    return _as_report(lines, min(request.max_lines or DEFAULT_LINES, MAX_LINES))
+    return _as_report(lines, min(request.max_lines or DEFAULT_LINES, MAX_COST_LINES))
 
 
 def _holdings(session: Session, conditions: list[Any], start: datetime, now: datetime) -> Iterable[sharing.Holding]:

@@ -15,6 +15,7 @@ from moorage.api.metrics.v1 import metrics_pb2 as pb
 from moorage.api.metrics.v1.agent_pb2 import PushSamplesRequest
 from moorage.api.metrics.v1.internal_pb2 import WatchIdlenessRequest, WatchIdlenessResponse
 from moorage.errors import InvalidArgument, Violation
+from moorage.wire.bounds import MAX_FRAMES, MAX_POINTS
 from moorage.wire.times import as_datetime
 from moorage_chassis.db.watch import watch_log
 from moorage_chassis.rpc.access import Caller
@@ -27,7 +28,6 @@ from moorage_metrics.intake import Intake
 from moorage_metrics.policy import Policy
 from moorage_metrics.tables import Recent
 
-MAX_FRAMES = 1000
 MAX_ID = 64
 LONGEST_POLL = 2.0
 
@@ -57,7 +57,7 @@ class MetricApi:
                 return
             if reply.points:
                 request.start_time.CopyFrom(reply.points[-1].time)
-            status, request.limit = reply.status, series.MAX_LIMIT
+            status, request.limit = reply.status, MAX_POINTS
             await asyncio.sleep(min(interval.total_seconds() / 2, LONGEST_POLL))
             record = await self._jobs.GetAttempt(GetAttemptRequest(id=record.attempt.id))
 

@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session
 from moorage.api.jobs.v1.internal_pb2 import AttemptRecord
 from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest, JobMetrics, Point
 from moorage.units import GB
+from moorage.wire.bounds import MAX_POINTS
 from moorage.wire.times import as_datetime, duration, timestamp
 from moorage_metrics import store
 from moorage_metrics.policy import Policy
 
 DEFAULT_LIMIT = 1000
-MAX_LIMIT = 10_000
 
 
 def read(
@@ -35,7 +35,7 @@ def read(
     )
     if record.HasField("place_time"):
         with closing(_newest_first(session, request, record, policy, now)) as points:
-            reply.points.extend(reversed(list(islice(points, min(request.limit or DEFAULT_LIMIT, MAX_LIMIT)))))
+            reply.points.extend(reversed(list(islice(points, min(request.limit or DEFAULT_LIMIT, MAX_POINTS)))))
     answering = {tuple(gpu.number for gpu in point.gpus) for point in reply.points}
     if len(answering) > 1:
         fewest = min(map(len, answering))

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from moorage.api.jobs.v1.spec_pb2 import UtilizationPolicy
 from moorage.api.metrics.v1.agent_pb2 import Sample
 from moorage.units import format_duration
+from moorage.wire.bounds import FEWEST_SAMPLES
 from moorage_metrics.policy import Policy
-
-FEWEST_SAMPLES = 3
 
 Timed = tuple[datetime, Sample]
 

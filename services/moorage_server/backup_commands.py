@@ -73,6 +73,7 @@ def restore(file: str, force: bool, hold: bool, check: bool, **flags: Any) -> No
     from moorage_server import stores
     from moorage_server.backups import restoring
     from moorage_server.settings import read_settings, remember
+    from moorage_server.wiring import database_of
 
     if file == STREAM and sys.stdin.isatty():
         raise click.UsageError("A backup does not come from a terminal. Name a file, or add `< FILE`.")
@@ -87,7 +88,7 @@ def restore(file: str, force: bool, hold: bool, check: bool, **flags: Any) -> No
         with _seekable(source) as stored:
             outcome = restoring.restore(layout, settings, stored, say, force=force, hold=hold)
     remember(layout, flags)
-    time, place = outcome.contents.manifest.time.astimezone(), stores.name_of(stores.database_of(layout, settings))
+    time, place = outcome.contents.manifest.time.astimezone(), stores.name_of(database_of(layout, settings))
     say(f"Restored the backup of {time:%Y-%m-%d %H:%M} into {place}. Start the server, and run `moorage doctor`.")
     if read_settings(layout, {}, warn=lambda _: None).database != settings.database:
         say("The settings name another `database`. Change it there before the server starts.", "yellow")

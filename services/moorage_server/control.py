@@ -1,7 +1,6 @@
 """Starts and stops the embedded server, from outside it."""
 
 import fcntl
-import json
 import signal
 import sys
 import time
@@ -12,12 +11,11 @@ from typing import Any
 
 from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition, Unavailable
-from moorage.home import write_private
 from moorage_server import pid_files
 from moorage_server.children import last_line
 from moorage_server.layout import SERVICES, Layout
 from moorage_server.pid_files import POLL, PidFile
-from moorage_server.settings import read_settings, remember
+from moorage_server.settings import read_settings, remember, save_settings, saved_settings
 
 
 def start_detached(layout: Layout, flags: Mapping[str, Any]) -> tuple[Settings, bool]:
@@ -99,7 +97,7 @@ def _undone_on_failure(layout: Layout) -> Iterator[None]:
 def running_settings(layout: Layout, flags: Mapping[str, Any]) -> Settings | None:
     if not PidFile(layout.pid_file("server")).is_held():
         return None
-    running = Settings.model_validate(json.loads(layout.settings.read_bytes())["settings"])
+    running = saved_settings(layout)
     given = {name for name, value in flags.items() if value is not None}
     wanted = read_settings(layout, flags) if given else running
     asked = wanted.model_fields_set if "config" in given else given
@@ -117,7 +115,7 @@ def _prepare(layout: Layout, flags: Mapping[str, Any]) -> Settings:
     if needless := [name for name in ("mutual_tls", "shutdown_delay") if getattr(settings, name)]:
         raise FailedPrecondition(f"`{needless[0]}` is for `moorage serve`. The services of `up` share one machine.")
     layout.ready.unlink(missing_ok=True)
-    write_private(layout.settings, json.dumps({"settings": settings.model_dump(mode="json", exclude_unset=True)}))
+    save_settings(layout, settings)
     return settings
 
 

@@ -1,6 +1,5 @@
 """What services that run apart need before their first start: keys, passwords, tables and roles."""
 
-import importlib
 import secrets
 import tempfile
 from collections.abc import Mapping
@@ -12,14 +11,13 @@ from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage.home import write_private
 from moorage_chassis.db import roles
 from moorage_chassis.db.dialects import open_dialect
-from moorage_chassis.db.migrate import Schema, migrate, refuse_newer, role_of
+from moorage_chassis.db.migrate import migrate, refuse_newer, role_of
 from moorage_chassis.world import World
 from moorage_server import wiring
 from moorage_server.authority import Authority
-from moorage_server.layout import Layout
-from moorage_server.rotation import WITH_DATABASE
+from moorage_server.layout import KEYS, WITH_DATABASE, Layout
+from moorage_server.stores import SCHEMAS
 
-KEYS = ("service", "encryption", "installation")
 OWNER = "owner"
 
 
@@ -46,17 +44,14 @@ def read_passwords(folder: Path) -> dict[str, str]:
 def migrate_all(database: str | Path, passwords: Mapping[str, str]) -> None:
     """A service with a password gets its role in the transaction that migrates its schema."""
     world = World()
-    schemas: dict[str, Schema] = {
-        service: importlib.import_module(f"moorage_{service}.tables").SCHEMA for service in WITH_DATABASE
-    }
-    dialects = {service: open_dialect(database, service, world) for service in schemas}
+    dialects = {service: open_dialect(database, service, world) for service in SCHEMAS}
     with ExitStack() as opened:
         for service, dialect in dialects.items():
             opened.callback(dialect.writer.dispose)
-            refuse_newer(dialect, schemas[service])  # for every schema, before the first changes
+            refuse_newer(dialect, SCHEMAS[service])  # for every schema, before the first changes
         for service, dialect in dialects.items():
             grant = partial(roles.grant, role=role_of(service), password=passwords[service]) if passwords else None
-            migrate(dialect, schemas[service], world, grant)
+            migrate(dialect, SCHEMAS[service], world, grant)
 
 
 def _password_file(folder: Path, name: str) -> Path:

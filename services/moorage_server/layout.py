@@ -5,6 +5,8 @@ from pathlib import Path
 SERVICES = (
     "accounts", "offers", "instances", "volumes", "jobs", "logs", "proxy", "metrics", "ledger", "gateway", "console",
 )  # fmt: skip
+WITH_DATABASE = tuple(name for name in SERVICES if name not in ("gateway", "console"))
+KEYS = ("service", "encryption", "installation")
 
 
 class Layout:
@@ -27,6 +29,9 @@ class Layout:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.keys, self.databases, self.blobs, self.scratch, self.hosts, self.logs, self.run):
             folder.mkdir(mode=0o700, exist_ok=True)
+
+    def key_file(self, name: str) -> Path:
+        return self.keys / f"{name}.key"
 
     def pid_file(self, process: str) -> Path:
         return self.home / f"{process}.pid"

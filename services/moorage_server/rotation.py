@@ -1,27 +1,25 @@
 """Replaces the encryption key of the server on this machine."""
 
-import json
 from collections.abc import Callable
 from contextlib import ExitStack
 
 import psutil
 
-from moorage.config.server import SQLITE, Settings
+from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition
 from moorage_chassis.db import resealing
 from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.world import World
 from moorage_server import control, pid_files
-from moorage_server.layout import SERVICES, Layout
+from moorage_server.layout import SERVICES, WITH_DATABASE, Layout
 from moorage_server.pid_files import PidFile
-from moorage_server.settings import read_settings
-
-WITH_DATABASE = tuple(name for name in SERVICES if name not in ("gateway", "console"))
+from moorage_server.settings import read_settings, saved_settings
+from moorage_server.wiring import database_of
 
 
 def rotate_encryption_key(layout: Layout, database: str | None, say: Callable[[str], None]) -> None:
     """The services of a running server stop meanwhile. Envoy, the agent and jobs go on."""
-    key_file, server = layout.keys / "encryption.key", PidFile(layout.pid_file("server"))
+    key_file, server = layout.key_file("encryption"), PidFile(layout.pid_file("server"))
     if not key_file.exists():
         raise FailedPrecondition(f"There is no {key_file}. Run this on the server's machine, with its MOORAGE_HOME.")
     with ExitStack() as afterwards, control.turn(layout), ExitStack() as opened:
@@ -29,11 +27,11 @@ def rotate_encryption_key(layout: Layout, database: str | None, say: Callable[[s
         if pid := server.holder():
             _check_restart(layout, settings, pid)
             afterwards.callback(_restart, layout, say)
-        elif not database and layout.settings.exists() and _last(layout).database != settings.database:
+        elif not database and layout.settings.exists() and saved_settings(layout).database != settings.database:
             raise FailedPrecondition("The server last ran with another `database`. Name the right one with --database.")
         pid_files.stop([server])  # first, or it would restart the others
         pid_files.stop([PidFile(layout.pid_file(name)) for name in SERVICES])
-        place = layout.databases if settings.database == SQLITE else settings.database
+        place = database_of(layout, settings)
         databases = {name: open_dialect(place, name, World()) for name in WITH_DATABASE}
         for dialect in databases.values():
             opened.callback(dialect.writer.dispose)
@@ -46,7 +44,7 @@ def _check_restart(layout: Layout, settings: Settings, pid: int) -> None:
         raise FailedPrecondition(
             "The server runs in the foreground, so this cannot start it again. Stop it first: jobs will go on."
         )
-    if not _last(layout).model_dump() == settings.model_dump() == read_settings(layout, {}).model_dump():
+    if not saved_settings(layout).model_dump() == settings.model_dump() == read_settings(layout, {}).model_dump():
         raise FailedPrecondition(
             "The server would come back with other settings than it has now. Run `moorage down` first: jobs will go on."
         )
@@ -55,7 +53,3 @@ def _check_restart(layout: Layout, settings: Settings, pid: int) -> None:
 def _restart(layout: Layout, say: Callable[[str], None]) -> None:
     control.start_detached(layout, {})
     say("Moorage is up again.")
-
-
-def _last(layout: Layout) -> Settings:
-    return Settings.model_validate(json.loads(layout.settings.read_bytes())["settings"])

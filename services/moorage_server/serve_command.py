@@ -45,7 +45,7 @@ def serve(service: str, listen: str, advertise: str, pattern: str, peers: tuple[
     layout, network = Layout(home()), Network(found, {service: listen}, advertise, envoy)
     layout.create()
     settings = read_settings(layout, flags)
-    if settings.database != SQLITE and not (layout.keys / "encryption.key").exists():
+    if settings.database != SQLITE and not layout.key_file("encryption").exists():
         raise FailedPrecondition(
             f"{layout.keys} has no keys, and all replicas need the same. For a new installation, run "
             f"`moorage make-keys {layout.keys}` and copy that folder to each."

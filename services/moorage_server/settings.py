@@ -83,3 +83,12 @@ def _read_config(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
             raise ConfigError(reading.file, refusals)
         return found.model.model_dump(mode="json", exclude_unset=True)
     return {}
+
+
+def save_settings(layout: Layout, settings: Settings) -> None:
+    """For the server process, which is started with that file."""
+    write_private(layout.settings, json.dumps({"settings": settings.model_dump(mode="json", exclude_unset=True)}))
+
+
+def saved_settings(layout: Layout) -> Settings:
+    return Settings.model_validate(json.loads(layout.settings.read_bytes())["settings"])

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, make_url, select
 from sqlalchemy.exc import DBAPIError
 
-from moorage.config.server import SQLITE, Settings
+from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition, Unavailable
 from moorage_accounts.tables import SigningKey
 from moorage_chassis.blobs import Shelf, open_shelf
@@ -20,10 +20,9 @@ from moorage_chassis.db.migrate import CHASSIS_SCHEMA, Schema, revisions_of
 from moorage_chassis.db.restoring import lease_of
 from moorage_chassis.vault import Vault
 from moorage_chassis.world import World
-from moorage_server.layout import Layout
+from moorage_server.layout import WITH_DATABASE, Layout
 from moorage_server.pid_files import PidFile
-from moorage_server.rotation import WITH_DATABASE
-from moorage_server.settings import read_settings
+from moorage_server.settings import read_settings, saved_settings
 from moorage_server.wiring import blob_place
 
 Place = Path | str
@@ -37,7 +36,7 @@ SCHEMAS: dict[str, Schema] = {name: importlib.import_module(f"moorage_{name}.tab
 def last_settings(layout: Layout) -> Settings | None:
     """Those of the last `moorage up`."""
     try:
-        return Settings.model_validate(json.loads(layout.settings.read_bytes())["settings"])
+        return saved_settings(layout)
     except (OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -62,10 +61,6 @@ def config_file(layout: Layout, flags: Mapping[str, Any]) -> Path | None:
         with suppress(OSError, ValueError, AttributeError):
             named = json.loads(layout.flags.read_bytes()).get("config")
     return file if (file := Path(named or layout.config)).is_file() else None
-
-
-def database_of(layout: Layout, settings: Settings) -> Place:
-    return layout.databases if settings.database == SQLITE else settings.database
 
 
 def shelf_of(layout: Layout, settings: Settings) -> Shelf:

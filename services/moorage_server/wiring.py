@@ -26,7 +26,7 @@ TAKE_SPECS = frozenset({"instances", "volumes", "jobs", "proxy"})
 
 def key(layout: Layout, name: str) -> str:
     """Made on first use."""
-    path = layout.keys / f"{name}.key"
+    path = layout.key_file(name)
     if not path.exists():
         with suppress(FileExistsError):  # another service was first
             write_private(path, base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(), replace=False)
@@ -38,6 +38,10 @@ def identity(layout: Layout, settings: Settings) -> peers.Identity | None:
         return None
     own = Authority(layout.keys).certify([peers.SERVICES_NAME], layout.run, may_call=True)
     return peers.Identity(layout.keys / "ca.crt", own)
+
+
+def database_of(layout: Layout, settings: Settings) -> Path | str:
+    return layout.databases if settings.database == SQLITE else settings.database
 
 
 def blob_place(layout: Layout, settings: Settings) -> Path | str:
@@ -67,7 +71,7 @@ async def hosting(names: Sequence[str], layout: Layout, settings: Settings, netw
                 listen=network.listening(name),
                 # Its own name lists only ready replicas, and none is ready until it has heard the accounts.
                 peers={**network.peers, name: address} if name == "accounts" else network.peers,
-                database=layout.databases if settings.database == SQLITE else settings.database,
+                database=database_of(layout, settings),
                 blobs=blob_place(layout, settings),
                 service_key=key(layout, "service"),
                 encryption_key=key(layout, "encryption"),

@@ -17,7 +17,7 @@ from moorage_chassis.db.migrate import migrate_or_wait
 from moorage_chassis.db.tables import ServiceState
 from moorage_chassis.world import World
 from moorage_server.authority import Authority
-from moorage_server.installing import WITH_DATABASE
+from moorage_server.layout import WITH_DATABASE
 from tests.support.postgres import Postgres
 
 TRICKY = "it's 100% {a} :b \\ $c"

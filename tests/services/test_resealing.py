@@ -16,7 +16,7 @@ from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.db.tables import Receipt
 from moorage_chassis.vault import Keyring, Vault
 from moorage_chassis.world import World
-from moorage_server.rotation import WITH_DATABASE
+from moorage_server.layout import WITH_DATABASE
 from tests.services.test_migrations import SERVICES, schema_of
 
 SECRET = b"a secret that spills out of its page" * 200

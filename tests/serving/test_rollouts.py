@@ -1,7 +1,7 @@
 import json
 
 from moorage.api.jobs.v1.states_pb2 import RunStatus
-from tests.support.installation import read_until
+from tests.support.installation import attempt_of, read_until
 from tests.support.serving import APP, Load, Served
 from tests.support.waiting import free_port, until
 
@@ -74,6 +74,8 @@ def test_a_replica_is_stopped_only_after_its_last_request_or_at_the_deadline(ser
         until(lambda: web.phases == {0: "draining", 1: "serving"})
         assert {web.ask("/?pause=0.2").seen["mark"] for _ in range(10)} == {"b"}
         assert web.phases == {0: "draining", 1: "serving"}
+        client = web.moorage.client
+        assert client.metrics.get(web.name).attempt_id == attempt_of(client.services.replica(web.name, 1)).id
         (tmp_path / "gate").touch()
         assert stream.read().endswith(b"[DONE]\n\n")
     web.ready()

@@ -12,8 +12,7 @@ from moorage_chassis.db.dialects import READERS
 from moorage_ledger.collecting import JOURNALS
 from moorage_ledger.limits.store import HEEDERS
 from moorage_server import installing
-from moorage_server.installing import WITH_DATABASE
-from moorage_server.layout import SERVICES
+from moorage_server.layout import SERVICES, WITH_DATABASE
 from moorage_server.serve_command import serve
 from tests.support.kubernetes.manifests import COMPONENT, allows, of_kind, render, selects
 

@@ -45,8 +45,8 @@ def list_backends(as_json: bool, project: str | None) -> None:
 def set_backend(file: str, as_json: bool, project: str | None) -> None:
     """Check a backend's credentials, and add or replace it."""
     from moorage.config import reader, to_backend
+    from moorage.config.backend import Backend as Keys
     from moorage.config.problems import ConfigError
-    from moorage.config.server import Backend as Keys
     from moorage.config.support import refusals_of
 
     reading = reader.read_stdin(kind=Keys) if file == "-" else reader.read(file, Keys)

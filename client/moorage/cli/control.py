@@ -13,8 +13,8 @@ from moorage.cli.service import await_rollout
 from moorage.cli.volume import delete_volumes
 from moorage.errors import InvalidArgument
 from moorage.sdk.client import FINAL_STATUSES, Client
+from moorage.wire.bounds import stop_grace_of
 
-DEFAULT_STOP_GRACE = 10
 STOP_MARGIN = 5
 
 
@@ -101,7 +101,7 @@ def delete(names: tuple[str, ...], file: str | None, yes: bool, project: str | N
 
 def await_stop(client: Client, run: Run) -> Run:
     """Gives up once the grace is over, since a host that is cut off cannot confirm."""
-    grace = run.spec.stop_grace.ToSeconds() if run.spec.HasField("stop_grace") else DEFAULT_STOP_GRACE
+    grace = stop_grace_of(run.spec).total_seconds()
     try:
         with progress() as show:
             if run.status not in FINAL_STATUSES:

@@ -13,10 +13,10 @@ from moorage.cli import options
 from moorage.cli.output import Cell, Styled, print_json, print_table, printable, say
 from moorage.sdk.ledger import COST_KEYS
 from moorage.units import count_of, spent
+from moorage.wire.bounds import MAX_COST_LINES
 
 DEFAULT_SPAN = timedelta(days=30)
 TABLE_LINES = 50
-ALL_LINES = 200_000
 _KINDS = {CostKind.COST_KIND_RUNS: "runs", CostKind.COST_KIND_IDLE: "idle", CostKind.COST_KIND_VOLUMES: "volumes"}
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the last four are their wide forms
 
@@ -47,7 +47,11 @@ def _keys(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) 
 )
 @options.until
 @click.option(
-    "-n", "--lines", type=click.IntRange(1, ALL_LINES), metavar="N", help="The dearest N.  [default: 50 in a table]"
+    "-n",
+    "--lines",
+    type=click.IntRange(1, MAX_COST_LINES),
+    metavar="N",
+    help="The dearest N.  [default: 50 in a table]",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @options.as_json
@@ -66,7 +70,7 @@ def cost(
         raise click.UsageError("Give either --csv or --json.")
     options.check_span(since, until)
     since = since or max(datetime.fromtimestamp(0, UTC), (until or datetime.now(UTC)) - DEFAULT_SPAN)
-    most = lines or (ALL_LINES if as_csv or as_json or "day" in keys else TABLE_LINES)
+    most = lines or (MAX_COST_LINES if as_csv or as_json or "day" in keys else TABLE_LINES)
     report = options.connect(project).ledger.costs(keys, since=since, until=until, max_lines=most)
     if as_json:
         print_json(report)

@@ -17,9 +17,9 @@ from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_json, print_table, printable, say
 from moorage.errors import NotFound
 from moorage.sdk.client import FINAL_STATUSES, Client
-from moorage.sdk.metrics import MAX_POINTS
 from moorage.sdk.services import refuse_sweep
 from moorage.units import count_of, format_bytes, format_duration
+from moorage.wire.bounds import MAX_POINTS
 
 BARS = "▁▂▃▄▅▆▇█"
 WIDTH = 30

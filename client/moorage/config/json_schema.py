@@ -5,12 +5,12 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from moorage.config.backend import Backend
 from moorage.config.meanings import meaning_of
 from moorage.config.model import Model
 from moorage.config.quantities import OFF, ON
 from moorage.config.reader import TYPES
 from moorage.config.resources import Cpu
-from moorage.config.server import Backend
 
 DIALECT = "http://json-schema.org/draft-07/schema#"
 _SCALAR = {"type": ["string", "number", "boolean"]}

@@ -10,6 +10,7 @@ from typing import Any
 
 from moorage.config import document, to_service
 from moorage.config.advice import advice_on
+from moorage.config.backend import OWN_KEYS
 from moorage.config.batch import stray_references
 from moorage.config.document import Node, lookalike_in
 from moorage.config.graph import graph_problems
@@ -148,6 +149,8 @@ def _type_problem(data: dict[str, Any], root: Node) -> Problem:
         return problem_at(root, ("type",), type_refusal(given))
     if "creds" in data:
         return problem_at(root, ("creds",), "belongs to a backend. Use `moorage backend set -f FILE`")
+    if isinstance(given, str) and given in OWN_KEYS:
+        return problem_at(root, ("type",), "names a backend. Use `moorage backend set -f FILE`")
     if isinstance(given, str):
         hint = lookalike_in(given).strip() or (
             f"Did you mean `{guess}`?" if (guess := closest(given, TYPES)) else f"It is one of {choices}"

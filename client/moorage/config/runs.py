@@ -12,7 +12,7 @@ from moorage.config.placement import Placement
 from moorage.config.quantities import MAX_COUNT, Duration, Limit
 from moorage.config.resources import Resources
 from moorage.wire.service_rules import GROUP_NAME, GROUP_NAME_RULE
-from moorage.wire.spec_rules import NAME, NAME_RULE, PYTHONS, STOP_SIGNALS
+from moorage.wire.spec_rules import MAX_PRIORITY, NAME, NAME_RULE, PYTHONS, STOP_SIGNALS
 
 
 def matching(pattern: re.Pattern[str], rule: str) -> AfterValidator:
@@ -81,7 +81,7 @@ class Run(Placement):
     """Credentials for pulling `image`."""
     resources: Resources = Resources()
     """What each job needs of its host."""
-    priority: Annotated[int, Field(ge=0, le=100)] = 0
+    priority: Annotated[int, Field(ge=0, le=MAX_PRIORITY)] = 0
     """0 to 100. Higher starts first."""
     preemptible: bool = False
     """It yields to a higher priority, with `stop_signal` and `stop_grace`, and then waits for its turn again."""

@@ -11,14 +11,14 @@ from moorage.config.placement import Reference, SpotPolicy
 from moorage.config.quantities import OFF, ON, Count, CountRange, Duration, squeezed
 from moorage.config.resources import Resources
 from moorage.config.runs import GroupName, Positive, Python, Run, matching, unique_names
-from moorage.wire.replicas import WINDOWS
-from moorage.wire.service_rules import HEADER_NAME
+from moorage.wire.replicas import DEFAULT_SECONDS, OVERRIDES
+from moorage.wire.service_rules import HEADER_NAME, MAX_HEADERS, MAX_PROBES, MAX_TEXT
 
 DEFAULT_SERVICE_PORT = 80
-_ONE_LEVEL_ONLY = ("nodes", "image", "python", "nvcc", "docker", "privileged", "spot_policy", "reservation")
+_ONE_LEVEL_ONLY = (*OVERRIDES, "spot_policy", "reservation")
 
 _URL_PATH = re.compile(r"/(?>\$\{\{ *env\.\w+ *}}|\S)*")  # a variable's reference may have spaces
-UrlPath = Annotated[Text, Field(max_length=2048), matching(_URL_PATH, "must start with `/`, and have no spaces")]
+UrlPath = Annotated[Text, Field(max_length=MAX_TEXT), matching(_URL_PATH, "must start with `/`, and have no spaces")]
 HeaderName = Annotated[str, matching(HEADER_NAME, "is not a header's name")]
 
 
@@ -72,18 +72,12 @@ class Scaling(Model):
     """`rps`, requests a second, or `concurrency`, requests that are under way at once."""
     target: Annotated[float, Field(gt=0)]
     """How much of it one replica should get."""
-    window: Duration = 60
+    window: Duration = DEFAULT_SECONDS["window"]
     """Over how long it is averaged: 30s, 60s, which is the default, or 300s."""
-    scale_up_delay: Duration = 300
+    scale_up_delay: Duration = DEFAULT_SECONDS["scale_up_delay"]
     """The least time from one change to a rise. The default is 5m."""
-    scale_down_delay: Duration = 600
+    scale_down_delay: Duration = DEFAULT_SECONDS["scale_down_delay"]
     """The least time from one change to a fall. The default is 10m."""
-
-    @model_validator(mode="after")
-    def _known_window(self) -> Self:
-        if self.window not in WINDOWS:
-            raise Conflict("window", "must be 30s, 60s or 300s")
-        return self
 
 
 class RateKey(Model):
@@ -119,7 +113,7 @@ class Header(Model):
 
     name: HeaderName
     """Its name."""
-    value: Annotated[Text, Field(max_length=2048)]
+    value: Annotated[Text, Field(max_length=MAX_TEXT)]
     """Its value."""
 
 
@@ -138,13 +132,13 @@ class Probe(Model):
         | None
     ) = None
     """The default is `get`."""
-    headers: Annotated[list[Header], Field(max_length=16)] = []
+    headers: Annotated[list[Header], Field(max_length=MAX_HEADERS)] = []
     """Its headers."""
-    body: Annotated[Text, Field(max_length=2048)] | None = None
+    body: Annotated[Text, Field(max_length=MAX_TEXT)] | None = None
     """Its body."""
-    timeout: Duration = 10
+    timeout: Duration = DEFAULT_SECONDS["timeout"]
     """How long to wait for the answer: 1s to 5m, and 10s by default."""
-    interval: Duration = 15
+    interval: Duration = DEFAULT_SECONDS["interval"]
     """The pause between two: 1s at least, and 15s by default."""
     ready_after: Positive = 1
     """How many successes in a row make the replica ready. The default is one."""
@@ -157,10 +151,6 @@ class Probe(Model):
     def _sensible(self) -> Self:
         if self.body is not None and self.method in ("get", "head"):
             raise Conflict("body", f"cannot be sent with `method: {self.method}`")
-        if not 1 <= self.timeout <= 300:
-            raise Conflict("timeout", "must be from 1s to 5m")
-        if self.interval < 1:
-            raise Conflict("interval", "must be at least 1s")
         return self
 
 
@@ -267,7 +257,7 @@ class Service(Run):
     """How that follows the load."""
     rate_limits: list[RateLimit] = []
     """Limits on each caller's requests."""
-    probes: Annotated[list[Probe], Field(max_length=10)] | None = None
+    probes: Annotated[list[Probe], Field(max_length=MAX_PROBES)] | None = None
     """What a replica must answer to get requests. By default, a `model` is asked for one token."""
     groups: Groups | None = None
     """Replicas that differ from each other."""
@@ -290,8 +280,6 @@ class Service(Run):
     def _sensible(self) -> Self:
         refuse_together(self, "groups", ("replicas", "scaling", "commands"))
         _check_replicas(self.replicas or CountRange(min=1, max=1), self.scaling)
-        if len({limit.prefix for limit in self.rate_limits}) < len(self.rate_limits):
-            raise Conflict("rate_limits", "has one `prefix` twice")
         if any(probe in (self.probes or [])[:index] for index, probe in enumerate(self.probes or ())):
             raise Conflict("probes", "has one probe twice")
         for group in self.groups or ():

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from moorage.config.backend import OWN_KEYS, Backend
 from moorage.config.infrastructure import Fleet, Gateway, Volume
 from moorage.config.interpolation import uses_in
 from moorage.config.model import Model, is_dropped
 from moorage.config.problems import KeyPath
 from moorage.config.runs import Task
-from moorage.config.server import OWN_KEYS, Backend, Settings
+from moorage.config.server import Settings
 from moorage.config.services import DEFAULT_SERVICE_PORT, Service
 from moorage.config.to_backend import NO_JUMP, RENTING, backend_problems
 from moorage.wire.account_rules import name_problem

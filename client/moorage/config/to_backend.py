@@ -8,8 +8,8 @@ from typing import Any
 from moorage.api.offers.v1 import backends_pb2 as pb
 from moorage.api.offers.v1.gcp_pb2 import GcpSettings, ServiceAccountKey
 from moorage.api.offers.v1.kubernetes_pb2 import KubernetesSettings
+from moorage.config.backend import Backend
 from moorage.config.problems import KeyPath, key_path
-from moorage.config.server import Backend
 from moorage.config.to_parts import seconds
 
 RENTING = ("aws", "gcp", "kubernetes")

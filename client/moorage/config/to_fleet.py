@@ -10,13 +10,13 @@ from moorage.config.infrastructure import Fleet, JumpHost, Nodes, SshConfig, Ssh
 from moorage.config.interpolation import fill
 from moorage.config.problems import KeyPath, key_path, quoted
 from moorage.config.to_parts import VENUE_KEYS, limit_message, resources_message, seconds, venue_message
+from moorage.wire.bounds import DEFAULT_RETRY_WINDOW
 from moorage.wire.fleet_rules import violations_of_fleet
 
 Problems = Iterator[tuple[KeyPath, str]]
 Login = SshConfig | SshHost | JumpHost
 
 _RENTING_KEYS = (*sorted(VENUE_KEYS), "resources", "idle_duration", "tags", "retry")
-DEFAULT_RETRY = 3600
 _RUNTIMES = {
     "auto": spec_pb2.RUNTIME_POLICY_UNSPECIFIED,
     "process": spec_pb2.RUNTIME_POLICY_PROCESS,
@@ -97,7 +97,9 @@ def _renting(fleet: Fleet, nodes: Nodes) -> spec_pb2.Renting:
         venue=venue_message(fleet),
         idle_duration=limit_message(fleet.idle_duration),
         tags=fleet.tags,
-        retry_duration=seconds(fleet.retry.duration or DEFAULT_RETRY) if fleet.retry else None,
+        retry_duration=seconds(fleet.retry.duration or int(DEFAULT_RETRY_WINDOW.total_seconds()))
+        if fleet.retry
+        else None,
     )
 
 

@@ -11,11 +11,11 @@ from moorage.api.ledger.v1.events_pb2 import EventFilter, ListEventsRequest, Wat
 from moorage.api.ledger.v1.events_pb2_grpc import EventServiceStub
 from moorage.errors import InvalidArgument, MoorageError
 from moorage.sdk.connection import Connection
+from moorage.wire.bounds import MAX_COST_RUNS
 from moorage.wire.page_tokens import MAX_PAGE_SIZE
 from moorage.wire.times import timestamp
 
 COST_KEYS = ("run", "user", "fleet", "backend", "day")
-RUNS_AT_ONCE = 1000
 GLANCE_TIMEOUT = 3
 
 
@@ -76,8 +76,8 @@ class Ledger:
         """In dollars, for those that have had a host. It does not wait for a ledger that is down, and is then empty."""
         costs: dict[str, float] = {}
         with suppress(MoorageError):
-            for start in range(0, len(run_ids), RUNS_AT_ONCE):
-                report = self._glance_at(run_ids[start : start + RUNS_AT_ONCE])
+            for start in range(0, len(run_ids), MAX_COST_RUNS):
+                report = self._glance_at(run_ids[start : start + MAX_COST_RUNS])
                 costs.update((line.run_id, line.cost) for line in report.lines)
         return costs
 

@@ -7,9 +7,8 @@ from typing import Any
 from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest, JobMetrics, ScrapeProjectRequest, ScrapeRequest
 from moorage.api.metrics.v1.metrics_pb2_grpc import MetricServiceStub
 from moorage.sdk.connection import Connection
+from moorage.wire.bounds import MAX_POINTS
 from moorage.wire.times import timestamp
-
-MAX_POINTS = 10_000
 
 
 class Metrics:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from moorage.api.jobs.v1.runs_pb2 import RollBackRunRequest, Run
 from moorage.api.jobs.v1.runs_pb2_grpc import RunServiceStub
-from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.api.proxy.v1.traffic_pb2 import GetTrafficRequest, Traffic
 from moorage.api.proxy.v1.traffic_pb2_grpc import TrafficServiceStub
 from moorage.errors import FailedPrecondition, NotFound
 from moorage.sdk.connection import Connection, new_id
+from moorage.wire.replicas import default_replica
 
 if TYPE_CHECKING:
     from moorage.sdk.client import Client
@@ -66,8 +66,7 @@ class Services:
         if not run.HasField("deployment") and not number:
             return run
         if number is None and replicas:
-            staying = (each for each in replicas if each.phase < ReplicaPhase.draining)
-            return self._client.get(next(staying, replicas[-1]).id)
+            return self._client.get(default_replica(replicas, lambda each: each.phase).id)
         for replica in replicas:
             if replica.number == number:
                 return self._client.get(replica.id)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from moorage.api.jobs.v1.service_spec_pb2 import Header, Probe, ReplicaGroup, Replicas, Service
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.wire.messages import copy_of
 from moorage.wire.times import duration
 
+Replica = TypeVar("Replica")
+
 WINDOWS = (30, 60, 300)
 OVERRIDES = ("nodes", "image", "python", "nvcc", "docker", "privileged")
-_DEFAULT_SECONDS = {
+DEFAULT_SECONDS = {
     "drain_timeout": 300,
     "ready_timeout": 3600,
     "window": 60,
@@ -30,7 +33,12 @@ MODEL_PROBE_TIMEOUT = timedelta(seconds=30)
 def span(message: Any, field: str) -> timedelta:
     """A duration of a service, of its scaling or of a probe, or else its default."""
     given: timedelta = getattr(message, field).ToTimedelta()
-    return given if message.HasField(field) else timedelta(seconds=_DEFAULT_SECONDS[field])
+    return given if message.HasField(field) else timedelta(seconds=DEFAULT_SECONDS[field])
+
+
+def default_replica(replicas: Sequence[Replica], phase_of: Callable[[Replica], int]) -> Replica:
+    """The one that a service's name stands for: the oldest that is not on its way out, or else the last."""
+    return next((each for each in replicas if phase_of(each) < ReplicaPhase.draining), replicas[-1])
 
 
 def replica_groups(spec: RunSpec) -> list[ReplicaGroup]:

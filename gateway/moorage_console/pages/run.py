@@ -6,16 +6,17 @@ from aiohttp import web
 
 from moorage.api.jobs.v1.queue_pb2 import ListMembersRequest
 from moorage.api.jobs.v1.runs_pb2 import ExplainRunRequest, GetRunRequest, Run, StopRunRequest
-from moorage.api.jobs.v1.states_pb2 import AttemptStatus, ReplicaPhase
+from moorage.api.jobs.v1.states_pb2 import AttemptStatus
 from moorage.api.metrics.v1.metrics_pb2 import GetJobMetricsRequest
 from moorage.api.metrics.v1.metrics_pb2_grpc import MetricServiceStub
 from moorage.errors import NotFound
 from moorage.sdk.client import FINAL_STATUSES
+from moorage.wire.bounds import MAX_POINTS
+from moorage.wire.replicas import default_replica
 from moorage_console import charts, timeline
 from moorage_console.pages.runs import PAGE_SIZE, costs_of
 from moorage_console.visit import Visit, page
 
-MAX_SAMPLES = 10_000
 SPANS = {"10m": timedelta(minutes=10), "1h": timedelta(hours=1), "6h": timedelta(hours=6)}
 # Reading a point takes time, so a chart with many is refreshed less often.
 POINTS_A_SECOND = 100
@@ -56,8 +57,7 @@ async def _source_of(visit: Visit, run: Run) -> Run | None:
     if not (replicas := run.deployment.replicas):
         return run if run.jobs else None
     chosen = (each for each in replicas if str(each.number) == visit.text("replica"))
-    staying = (each for each in replicas if each.phase < ReplicaPhase.draining)
-    replica = next(chosen, None) or next(staying, replicas[-1])
+    replica = next(chosen, None) or default_replica(replicas, lambda each: each.phase)
     found: Run = await visit.api.runs.GetRun(GetRunRequest(project=visit.project, name=replica.id))
     return found
 
@@ -76,7 +76,7 @@ async def show_charts(visit: Visit) -> web.Response:
     if span := SPANS.get(visit.choice("span", SPANS)):
         for last in (await read(request)).points:  # so that a span also means something once the run has ended
             request.start_time.FromDatetime(last.time.ToDatetime() - span)
-    request.limit = MAX_SAMPLES
+    request.limit = MAX_POINTS
     metrics = await read(request)
     pause = max(1, metrics.interval.seconds if metrics.points else 2, len(metrics.points) // POINTS_A_SECOND)
     is_over = metrics.status > AttemptStatus.terminating

@@ -16,7 +16,7 @@ from typing import Any
 import grpc
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
-from moorage.units import capitalized, format_duration
+from moorage.units import capitalized
 from moorage.wire import pods
 from moorage.wire.backoff import Backoff
 from moorage.wire.job_paths import KIT
@@ -134,9 +134,7 @@ class PodAttempt:
             if starting in done:
                 return starting.result()
             if not done:
-                limit = format_duration(timedelta(seconds=terms.start_timeout))
-                message = f"It was not ready within the server's `start_timeout` of {limit}"
-                raise StartFailure(message, "waiting_runner_limit_exceeded")
+                raise StartFailure.too_slow(timedelta(seconds=terms.start_timeout))
         return self._around.watch.get(self._around.pod_name) or pod
 
     async def _start(self, terms: Terms, launch: Launch | None) -> Pod | None:
@@ -147,10 +145,7 @@ class PodAttempt:
             last = pod
             if launch and not is_open and not pods.is_past_gate(pod):
                 launch = await around.secrets.complete(self._id, launch, self._say)
-                if launch.deliveries:
-                    self._say("Fetching its files")
-                digests = {delivery.upload for delivery in launch.deliveries}
-                uploads = {digest: await around.downloads.fetch(self._id, digest) for digest in digests}
+                uploads = await around.downloads.fetch_all(self._id, launch, self._say)
                 try:
                     await open_gate(around.cluster, pod, terms, launch, uploads)
                     is_open = True

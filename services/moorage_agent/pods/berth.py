@@ -16,6 +16,7 @@ from moorage.api.jobs.v1.agent_pb2 import AnswerRollCallRequest, Assignment, Goa
 from moorage.errors import FailedPrecondition
 from moorage.wire import pods
 from moorage.wire.backoff import Backoff
+from moorage.wire.bounds import DELIVERY_PATIENCE
 from moorage.wire.channels import with_token
 from moorage_agent.assignments import follow_assignments
 from moorage_agent.downloads import Downloads
@@ -30,8 +31,6 @@ from moorage_agent.reporter import Reporter
 from moorage_agent.sampling.outbox import Outbox
 from moorage_agent.shipping import Shipper
 
-# How long one that has been let go may take to hand over its job's output.
-DELIVERY_PATIENCE = 1800
 # The server releases a job's host a moment after it withdraws the job, and then waits to hear that nothing is owed.
 BEAT_SOON = 0.25
 
@@ -78,7 +77,7 @@ class BerthAgent:
         await self.let_go.wait()
         with suppress(asyncio.TimeoutError):
             deliveries = (attempt.delivered.wait() for attempt in self._attempts.values())
-            await asyncio.wait_for(asyncio.gather(*deliveries), DELIVERY_PATIENCE)
+            await asyncio.wait_for(asyncio.gather(*deliveries), DELIVERY_PATIENCE.total_seconds())
 
     async def _watch(self) -> None:
         async for batch in follow_assignments(self._control, self._answer):

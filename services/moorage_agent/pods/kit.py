@@ -17,8 +17,14 @@ from moorage.wire.job_paths import HOME, KIT, LENT, WORKFLOW, is_under, resolve,
 from moorage.wire.pods import START, STOP
 from moorage_agent.pods.transcript import OPENING
 from moorage_agent.runtimes import archives, cluster, default_image
-from moorage_agent.runtimes.container import argv_of, has_python
 from moorage_agent.runtimes.container_files import ROOT, add_file
+from moorage_agent.runtimes.conventions import (
+    argv_of,
+    files_in_the_way,
+    has_python,
+    needs_a_place,
+    starts_where_image_says,
+)
 from moorage_agent.runtimes.script import path_variables
 
 SESSION = f"{KIT}/session"
@@ -82,11 +88,11 @@ def pack(launch: Launch, uploads: Mapping[str, Path], file: IO[bytes]) -> None:
 def _start(launch: Launch, deliveries: list[str]) -> Iterator[str]:
     spec = launch.spec
     yield _PROLOGUE
-    if spec.working_dir or not spec.image:
+    if not starts_where_image_says(spec):
         folder = _word(working_dir_of(spec))
         yield f'try "Cannot make its working directory" mkdir -p {folder}'
         yield f'try "Cannot enter its working directory" cd {folder}; cd {folder}'
-    elif any(not delivery.path.startswith(("/", HOME)) for delivery in launch.deliveries):
+    elif needs_a_place(launch):
         yield f'[ "$(pwd)" != / ] || cd {WORKFLOW}'
     yield from deliveries
     repo = f'"$(realpath {_word(spec.repos[0].path)})"' if spec.repos else WORKFLOW
@@ -104,8 +110,7 @@ def _delivery(source: str, delivery: Delivery, file_mode: int | None) -> str:
     put = f"put_folder {source} {place}" if file_mode is None else f"put_file {source} {place} {file_mode:o}"
     step = f"try {shlex.quote(f'Cannot unpack its files to `{shown}`')} {put}"
     if delivery.if_exists == IfExists.IF_EXISTS_FAIL:
-        advice = f"The image already has files in `{shown}`. Give the repository another `path`, or `if_exists: skip`"
-        return f"has_files {place} && fail {shlex.quote(advice)}; {step}"
+        return f"has_files {place} && fail {shlex.quote(files_in_the_way(shown))}; {step}"
     return f"has_files {place} || {step}" if delivery.if_exists == IfExists.IF_EXISTS_SKIP else step
 
 

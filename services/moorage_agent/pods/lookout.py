@@ -12,6 +12,7 @@ from moorage_agent.pods.cluster import ClusterError
 from moorage_agent.pods.entering import Entrance
 from moorage_agent.serving import sockets
 from moorage_agent.serving.lookout import waiting_for_port
+from moorage_agent.serving.ports import port_in
 from moorage_agent.serving.probes import Prober, fill_probes, judged
 
 # Each look starts a process in the pod, through three hops.
@@ -48,8 +49,8 @@ class PodLookout:
     async def run(self) -> None:
         """While the cluster does not answer, the replica is taken to be as it was."""
         pause, wanted = FIRST_POLL, [self._probing.port]
-        offered = await self._variable("PORT")
-        wanted[:0] = [int(offered)] if offered.isdecimal() and len(offered) < 6 else []
+        if offered := port_in(await self._variable("PORT")):
+            wanted.insert(0, offered)
         await fill_probes(self._probing.probes, self._variable)
         while True:
             with suppress(ClusterError):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import posixpath
-import shlex
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -12,30 +10,22 @@ from typing import Any
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.wire.job_paths import HOME, KIT, WORKFLOW, at_home, resolve, working_dir_of
+from moorage.wire.job_paths import KIT, WORKFLOW, at_home, resolve, working_dir_of
 from moorage_agent.runtimes import cluster, default_image
 from moorage_agent.runtimes.accounts import host_account
 from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container_files import ROOT, Account, ContainerFiles, add_file
 from moorage_agent.runtimes.container_limits import host_config
+from moorage_agent.runtimes.conventions import argv_of, has_python, needs_a_place, starts_where_image_says
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.images import ensure_image
 from moorage_agent.runtimes.lending import lend_programs
-from moorage_agent.runtimes.script import container_argv, path_variables, shell_of
+from moorage_agent.runtimes.script import path_variables
 from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
 from moorage_agent.supervision.job import StartFailure
 from moorage_agent.supervision.records import Order
 
 DOCKERS_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_START_DOCKER = """\
-if command -v start-dockerd >/dev/null; then start-dockerd || exit; else
-    dockerd >/tmp/dockerd.log 2>&1 &
-    until docker version >/dev/null 2>&1; do
-        kill -0 $! 2>/dev/null || { cat /tmp/dockerd.log; exit 1; }; sleep 0.2
-    done
-fi"""
-# Images set up conda and the like there, behind a test for a prompt.
-_READ_BASHRC = "if [ -f ~/.bashrc ]; then PS1='$ '; . ~/.bashrc; unset PS1; fi"
 
 
 def container_name(attempt_id: str) -> str:
@@ -130,10 +120,6 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
     return environment
 
 
-def has_python(spec: RunSpec) -> bool:
-    return not (spec.image or spec.docker)
-
-
 def _fill(files: ContainerFiles, job: Preparation, working_dir: str, owner: Account) -> None:
     spec = job.launch.spec
     with files.writing() as bundle:
@@ -151,23 +137,10 @@ def _fill(files: ContainerFiles, job: Preparation, working_dir: str, owner: Acco
 
 
 def _working_dir(launch: Launch, image: dict[str, Any]) -> str:
-    if launch.spec.working_dir or not launch.spec.image:
+    if not starts_where_image_says(launch.spec):
         return working_dir_of(launch.spec)
     own = _setting(image, "WorkingDir") or "/"
-    needs_a_place = any(not delivery.path.startswith(("/", HOME)) for delivery in launch.deliveries)
-    return WORKFLOW if own == "/" and needs_a_place else own
-
-
-def argv_of(spec: RunSpec, last: str = ":") -> list[str]:
-    """Empty for the image's own entrypoint and command."""
-    if spec.entrypoint or not spec.commands:
-        return [*shlex.split(spec.entrypoint), *spec.commands]
-    prelude = []
-    if posixpath.basename(shell_of(spec)) == "bash":
-        prelude.append(_READ_BASHRC)
-    if not spec.image:
-        prelude.append(_START_DOCKER if spec.docker else default_image.ACTIVATE)
-    return container_argv(spec, prelude, last)
+    return WORKFLOW if own == "/" and needs_a_place(launch) else own
 
 
 def _setting(image: dict[str, Any], name: str) -> str:

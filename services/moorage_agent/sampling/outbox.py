@@ -11,6 +11,7 @@ import grpc
 from moorage.api.metrics.v1.agent_pb2 import Frame, PushSamplesRequest, Relay
 from moorage.api.metrics.v1.agent_pb2_grpc import MetricAgentServiceStub
 from moorage.wire.backoff import Backoff
+from moorage.wire.bounds import MAX_FRAMES
 from moorage.wire.status import from_rpc_error
 from moorage_agent.gpus.nvidia import BOOT_ID
 from moorage_agent.sampling.gauge import steady_clock
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 MAX_SIZE = 8 << 20
 REQUEST_SIZE = 1 << 19
-REQUEST_FRAMES = 1000
 LONGEST_PAUSE = 5
 
 
@@ -62,7 +62,7 @@ class Outbox:
         request, size = PushSamplesRequest(boot_id=boot_id, relay=self.relay), 0
         for frame in self._frames:
             request.frames.add().MergeFromString(frame)
-            if (size := size + len(frame)) >= REQUEST_SIZE or len(request.frames) == REQUEST_FRAMES:
+            if (size := size + len(frame)) >= REQUEST_SIZE or len(request.frames) == MAX_FRAMES:
                 break
         request.clock, self.relay = steady_clock(), None
         return request

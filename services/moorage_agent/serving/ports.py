@@ -56,3 +56,8 @@ def has_failed_to_bind(port: int, output: Path) -> bool:
         file.seek(max(0, output.stat().st_size - TAIL))
         return bool(listeners(port) and _COMPLAINT.search(file.read()))
     return False
+
+
+def port_in(variable: str) -> int:
+    """Zero if the job's `PORT` holds something else."""
+    return int(variable) if variable.isdecimal() and len(variable) < 6 else 0

@@ -17,6 +17,11 @@ class StartFailure(Exception):
         super().__init__(message)
         self.reason = reason
 
+    @classmethod
+    def too_slow(cls, limit: timedelta) -> StartFailure:
+        message = f"It was not ready within the server's `start_timeout` of {format_duration(limit)}"
+        return cls(message, "waiting_runner_limit_exceeded")
+
 
 class Exit(NamedTuple):
     code: int

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -68,8 +68,7 @@ class FolderShelf(Shelf):
                 yield from self._walk(f"{key}/", prefix)
                 continue
             with suppress(FileNotFoundError):
-                facts = item.stat()
-                yield Entry(key, facts.st_size, datetime.fromtimestamp(facts.st_mtime, UTC))
+                yield Entry(key, item.stat().st_size)
 
 
 class _FileDraft:
@@ -92,7 +91,7 @@ class _FileDraft:
             _make_folder(self._path.parent)
             os.replace(self._name, self._path)
             self._name = ""
-            _sync_folder(self._path.parent)
+            sync_folder(self._path.parent)
 
     def close(self) -> None:
         with suppress(OSError):  # on a full disk it fails to flush
@@ -126,10 +125,10 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -36,7 +36,7 @@ class S3Shelf(Shelf):
             for page in listing.paginate(Bucket=self._bucket.name, Prefix=self._prefix + prefix):
                 for found in page.get("Contents", ()):
                     if is_key(key := found["Key"].removeprefix(self._prefix)):  # tools leave markers for folders
-                        yield Entry(key, found["Size"], found["LastModified"])
+                        yield Entry(key, found["Size"])
 
     def open(self, key: str) -> IO[bytes]:
         return io.BufferedReader(_Download(self._bucket, self._body(key)))

@@ -20,7 +20,6 @@ class BlobMissing(Exception):
 class Entry(NamedTuple):
     key: str
     size: int
-    written_at: datetime
 
 
 class Readable(Protocol):

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.offers.v1.offers_pb2 import Offer
-from moorage.units import count_of, dollars
-
-# Three machines at $0.10 must fit in $0.30, whatever their sum rounds to.
-SLACK = 1e-9
+from moorage.units import dollars
+from moorage.wire.allowances import SLACK, breach_of, whose
 
 
 class Load(NamedTuple):
@@ -54,18 +52,12 @@ class Headroom:
         return hashlib.sha256(repr((self.allowances, sorted(self.loads.items()), self.spare_price)).encode()).digest()
 
     def lack(self, need: Load) -> Lack | None:
-        """What takes no GPU passes a full quota of GPUs, and what costs nothing passes every limit on money."""
         if need.price and self.spent:
             return Lack(need, self.spent)
         for allowance, used in self._uses:
-            whose = f"the user `{allowance.user}`" if allowance.user else f"the project `{allowance.project}`"
-            if need.gpus and allowance.HasField("gpus") and used.gpus + need.gpus > allowance.gpus:
-                most, more = count_of(allowance.gpus, "GPU"), str(need.gpus)
-            elif need.price and allowance.HasField("price") and used.price + need.price > allowance.price + SLACK:
-                most, more = f"{dollars(allowance.price)} an hour", dollars(need.price)
-            else:
-                continue
-            return Lack(need, f"the quota of {whose}, {most}, has no room to rent {more} more")
+            if breach := breach_of(allowance, used, need):
+                quota = f"the quota of {whose(allowance)}, {breach.most}"
+                return Lack(need, f"{quota}, has no room to rent {breach.need} more")
         if need.price and self.spare_price is not None and need.price > self.spare_price + SLACK:
             return Lack(need, f"what other runs hold leaves its quota no room for {dollars(need.price)} an hour more")
         return None

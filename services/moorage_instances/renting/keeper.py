@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from moorage.api.instances.v1.states_pb2 import Contact, InstanceStatus
 from moorage.units import format_duration
 from moorage.wire.backoff import Backoff
+from moorage.wire.bounds import DELIVERY_PATIENCE
 from moorage_chassis.crew import Crew
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.leader import Term
@@ -36,8 +37,6 @@ QUICK_POLL = timedelta(seconds=0.5)
 QUICK_FOR = timedelta(seconds=20)
 # A machine that cannot reach the server from where it is now would otherwise bill without a break.
 REST_AFTER_FUTILE_WAKE = 4 * 3600
-# A machine on its way out may take this long to hand over its jobs' output.
-DELIVERY_PATIENCE = timedelta(minutes=30)
 
 
 class Keeper:

@@ -123,6 +123,11 @@ def stop(tx: Transaction, run: Run, *, abort: bool) -> None:
         _end(tx, run, sweep)
 
 
+def gangs_of(session: Session, run: Run) -> list[list[Attempt]]:
+    """Those of a sweep's live members, or any other run's own."""
+    return live_gangs(session, run) if run.is_sweep else [store.latest_gang(session, run)]
+
+
 def live_gangs(session: Session, run: Run) -> list[list[Attempt]]:
     members = session.scalars(select(Run).where(Run.parent_id == run.id, Run.active)).all()
     return list(store.latest_gangs(session, members).values())

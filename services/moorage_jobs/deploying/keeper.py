@@ -14,8 +14,7 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.vault import Vault
 from moorage_jobs import outcomes, progress, retry, store, submission, topics
 from moorage_jobs.deploying import replicas, rollout, standing, versions
-from moorage_jobs.deploying.replicas import phase_of
-from moorage_jobs.deploying.store import replicas_of
+from moorage_jobs.deploying.store import phase_of, replicas_of
 from moorage_jobs.roster import Roster
 from moorage_jobs.tables import SERVICES, Replica, Service
 from moorage_jobs.volume_choice import Shelf

@@ -8,7 +8,6 @@ from sqlalchemy import select, update
 from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.internal_pb2 import GroupState, ReplicaRecord, Shape
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
 from moorage.wire.backends import LOCAL
 from moorage.wire.messages import copy_of
 from moorage.wire.replicas import span
@@ -17,25 +16,10 @@ from moorage_chassis.rpc.access import Caller
 from moorage_chassis.rpc.tokens import Kind
 from moorage_chassis.vault import Vault
 from moorage_jobs import notices, progress, specs, store, submission, topics
-from moorage_jobs.deploying.store import port_holders
+from moorage_jobs.deploying.store import phase_of, port_holders
 from moorage_jobs.tables import Attempt, Replica, Service, Version
 
 FOREVER = timedelta(days=36500)
-
-
-def phase_of(replica: Replica) -> ReplicaPhase.Enum.ValueType:
-    status = replica.run.status
-    if not replica.run.active:
-        return ReplicaPhase.ended
-    if status == RunStatus.terminating:
-        return ReplicaPhase.stopping
-    if replica.drain_until:
-        return ReplicaPhase.draining
-    if status != RunStatus.running:
-        return ReplicaPhase.queued if status == RunStatus.submitted else ReplicaPhase.starting
-    if not replica.health.ready:
-        return ReplicaPhase.unready
-    return ReplicaPhase.serving if replica.routed else ReplicaPhase.ready
 
 
 def start(

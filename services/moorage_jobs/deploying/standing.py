@@ -6,7 +6,7 @@ from moorage.api.jobs.v1 import runs_pb2 as pb
 from moorage.api.jobs.v1.internal_pb2 import ServiceRecord
 from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
 from moorage.units import count_of
-from moorage_jobs.deploying.replicas import phase_of
+from moorage_jobs.deploying.store import phase_of
 from moorage_jobs.tables import Replica, Service
 
 _STATUSES = (

@@ -7,7 +7,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from moorage.api.jobs.v1.internal_pb2 import ServiceRecord
+from moorage.api.jobs.v1.states_pb2 import ReplicaPhase, RunStatus
 from moorage.errors import FailedPrecondition
+from moorage.wire.replicas import default_replica
 from moorage_jobs.tables import Attempt, Replica, Run, Service
 
 
@@ -19,6 +21,21 @@ def replicas_of(session: Session, service_ids: Collection[str]) -> dict[str, lis
     return found
 
 
+def phase_of(replica: Replica) -> ReplicaPhase.Enum.ValueType:
+    status = replica.run.status
+    if not replica.run.active:
+        return ReplicaPhase.ended
+    if status == RunStatus.terminating:
+        return ReplicaPhase.stopping
+    if replica.drain_until:
+        return ReplicaPhase.draining
+    if status != RunStatus.running:
+        return ReplicaPhase.queued if status == RunStatus.submitted else ReplicaPhase.starting
+    if not replica.health.ready:
+        return ReplicaPhase.unready
+    return ReplicaPhase.serving if replica.routed else ReplicaPhase.ready
+
+
 def standing_for(session: Session, run: Run) -> Run:
     """The run whose jobs are meant when only a name is given."""
     if run.is_sweep:
@@ -27,7 +44,7 @@ def standing_for(session: Session, run: Run) -> Run:
         return run
     if not (replicas := replicas_of(session, [run.id])[run.id]):
         raise FailedPrecondition(f"`{run.name}` has had no replica yet.", reason="NO_REPLICA")
-    return next((each.run for each in replicas if each.run.active), replicas[-1].run)
+    return default_replica(replicas, phase_of).run
 
 
 def due_services(session: Session, now: datetime, limit: int) -> Sequence[Service]:

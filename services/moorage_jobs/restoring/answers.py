@@ -44,7 +44,7 @@ def hold(tx: Transaction, run: Run, why: str) -> None:
     """What runs goes on, and no further attempt starts. One that waits is replaced, since a host may know it."""
     tx = replace(tx, actor=HOLDER)
     journal.note(tx, run, f"{why}. It is held until `moorage release` or `moorage stop`")
-    for gang in sweeps.live_gangs(tx.session, run) if run.is_sweep else [store.latest_gang(tx.session, run)]:
+    for gang in sweeps.gangs_of(tx.session, run):
         gang[0].run.held_by = HOLDER
         if gang[0].status == AttemptStatus.submitted:
             progress.interrupt(tx, gang, AttemptReason.requeued, why)

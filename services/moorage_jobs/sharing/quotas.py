@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.api.common.v1.allowance_pb2 import Allowance
 from moorage.api.jobs.v1.states_pb2 import Cause
-from moorage.units import count_of, dollars
+from moorage.wire.allowances import breach_of, whose
 from moorage_jobs.sharing.shares import Load, Scope, Use
 
 NOTHING = Load()
@@ -63,7 +63,6 @@ class Purse:
         return Purse(accounts)
 
     def lack(self, need: Load) -> Lack | None:
-        """What takes no GPU passes a full quota of GPUs, and what costs nothing passes every limit on money."""
         lacks = (_lack(allowance, held, need) for allowance, held in self.accounts)
         return min(filter(None, lacks), key=lambda lack: lack.is_passing, default=None)
 
@@ -104,14 +103,12 @@ def _lack(allowance: Allowance, held: Load, need: Load) -> Lack | None:
     scope, total = (allowance.project, allowance.user), held.plus(need)
     if need.price and allowance.spent:
         return Lack(Cause.budget, allowance.spent, scope, NOTHING, is_passing=False)
-    if need.gpus and allowance.HasField("gpus") and total.gpus > allowance.gpus:
-        most, taken, more = count_of(allowance.gpus, "GPU"), str(held.gpus), str(need.gpus)
-        excess, is_passing = Load(gpus=total.gpus - allowance.gpus), need.gpus <= allowance.gpus
-    elif need.price and allowance.HasField("price") and total.price > allowance.price:
-        most, taken, more = f"{dollars(allowance.price)} an hour", dollars(held.price), dollars(need.price)
-        excess, is_passing = Load(price=total.price - allowance.price), need.price <= allowance.price
-    else:
+    if not (breach := breach_of(allowance, held, need)):
         return None
-    whose = f"the user `{allowance.user}`" if allowance.user else f"the project `{allowance.project}`"
-    why = f"The quota of {whose} is {most}" + f", with {taken} in use" * is_passing + f", and the run needs {more}"
+    if breach.of == "gpus":
+        excess, is_passing = Load(gpus=total.gpus - allowance.gpus), need.gpus <= allowance.gpus
+    else:
+        excess, is_passing = Load(price=total.price - allowance.price), need.price <= allowance.price
+    in_use = f", with {breach.held} in use" * is_passing
+    why = f"The quota of {whose(allowance)} is {breach.most}{in_use}, and the run needs {breach.need}"
     return Lack(Cause.quota, why, scope, excess, is_passing)

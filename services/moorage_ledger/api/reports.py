@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from moorage.api.ledger.v1 import events_pb2 as pb
 from moorage.api.ledger.v1.costs_pb2 import CostKey, CostReport, GetCostReportRequest
 from moorage.errors import InvalidArgument, Violation
+from moorage.wire.bounds import MAX_COST_RUNS
 from moorage_chassis.db.paging import read_page
 from moorage_chassis.db.watch import is_resumable, present_cursor, watch_log
 from moorage_chassis.rpc.access import Caller
@@ -17,7 +18,6 @@ from moorage_chassis.service import Chassis
 from moorage_ledger import history, spend
 from moorage_ledger.tables import History
 
-MAX_RUNS = 1000
 MAX_OFFSET = 24 * 60
 
 
@@ -56,7 +56,7 @@ class CostApi:
         check_span(request)
         for field, is_bad, phrase in (
             ("group_by", not set(request.group_by) <= set(CostKey.values()[1:]), "has an unknown key"),
-            ("run_ids", len(request.run_ids) > MAX_RUNS, f"may have at most {MAX_RUNS:,} entries"),
+            ("run_ids", len(request.run_ids) > MAX_COST_RUNS, f"may have at most {MAX_COST_RUNS:,} entries"),
             ("max_lines", request.max_lines < 0, "must not be negative"),
             ("utc_offset_minutes", abs(request.utc_offset_minutes) > MAX_OFFSET, "must be within a day"),
         ):

@@ -13,6 +13,7 @@ from typing import IO
 from moorage.config.server import Settings
 from moorage.home import write_private
 from moorage_chassis.blobs import Shelf
+from moorage_chassis.blobs.folder import sync_folder
 from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.restoring import Restoration
 from moorage_chassis.world import World
@@ -21,9 +22,10 @@ from moorage_jobs.restoring import answers as jobs
 from moorage_server import control, stores
 from moorage_server.backups import archive, target
 from moorage_server.backups.archive import Damaged, Manifest, Newer, Reader
-from moorage_server.backups.taking import ENCRYPTION_KEY, sync_folder
+from moorage_server.backups.taking import ENCRYPTION_KEY
 from moorage_server.layout import Layout
 from moorage_server.stores import FIRST_SERVICES, SCHEMAS, Place
+from moorage_server.wiring import database_of
 from moorage_volumes import restoring as volumes
 
 AFTER_RESTORE = {"instances": instances.after_restore, "volumes": volumes.after_restore, "jobs": jobs.after_restore}
@@ -64,7 +66,7 @@ def restore(
     layout: Layout, settings: Settings, file: IO[bytes], say: Callable[[str], None], *, force: bool, hold: bool
 ) -> Outcome:
     """No database changes until all have been loaded and the blobs are in place."""
-    place, shelf, start = stores.database_of(layout, settings), stores.shelf_of(layout, settings), file.tell()
+    place, shelf, start = database_of(layout, settings), stores.shelf_of(layout, settings), file.tell()
     contents = check(file)
     outcome = Outcome(contents, layout.home / f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}")
     with control.turn(layout):  # which keeps a command from starting the server meanwhile

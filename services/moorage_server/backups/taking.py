@@ -15,6 +15,7 @@ from sqlalchemy import Connection, Engine
 from moorage.config.server import Settings
 from moorage.errors import FailedPrecondition, InvalidArgument
 from moorage_chassis.blobs import BlobMissing, Shelf
+from moorage_chassis.blobs.folder import sync_folder
 from moorage_chassis.db import dumps
 from moorage_chassis.db.migrate import CHASSIS_SCHEMA, NEWER, versions_of
 from moorage_logs import salvage
@@ -23,7 +24,7 @@ from moorage_server.backups import archive
 from moorage_server.backups.archive import Manifest, Writer
 from moorage_server.layout import Layout
 from moorage_server.stores import FIRST_SERVICES, SCHEMAS
-from moorage_server.wiring import blob_place
+from moorage_server.wiring import blob_place, database_of
 
 ENCRYPTION_KEY = "encryption.key"
 NAME_BLOBS = {"logs/segments", "jobs/uploads"}
@@ -37,7 +38,7 @@ class Tally:
 
 def take(layout: Layout, settings: Settings, config: Path | None, file: IO[bytes]) -> Tally:
     """Rows come first: a blob is stored before its row, so every one that they name is there to be copied."""
-    place, shelf, keys = stores.database_of(layout, settings), stores.shelf_of(layout, settings), keys_in(layout.keys)
+    place, shelf, keys = database_of(layout, settings), stores.shelf_of(layout, settings), keys_in(layout.keys)
     if ENCRYPTION_KEY not in keys:
         raise FailedPrecondition(f"{layout.home} is no server's home. Run this where the server runs.")
     if not (services := stores.services_in(place)):
@@ -95,14 +96,6 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
         finally:
             Path(draft.name).unlink(missing_ok=True)
     sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _revisions_in(snapshot: Mapping[str, Connection], place: str) -> dict[str, dict[str, str]]:

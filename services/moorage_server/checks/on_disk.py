@@ -20,18 +20,18 @@ from moorage_chassis.db.tables import ServiceState
 from moorage_chassis.vault import Keyring
 from moorage_server import stores
 from moorage_server.checks.findings import Finding, Report, expiry, ok, problem, run, warning
-from moorage_server.layout import Layout
+from moorage_server.layout import KEYS, Layout
 from moorage_server.stores import SCHEMAS, Place
-from moorage_server.wiring import blob_place
+from moorage_server.wiring import blob_place, database_of
 
-KEYS = ("service.key", "encryption.key", "installation.key", "ca.key")
+KEY_FILES = tuple(f"{name}.key" for name in (*KEYS, "ca"))
 FROM_BACKUP = "Put it back from a backup: `tar xzf FILE keys`."
 # The share of a disk that should be free, and the size that is enough on any.
 LOW, FULL = (0.1, 20 * GB), (0.02, GB)
 
 
 def report(layout: Layout, settings: Settings) -> Report:
-    place = stores.database_of(layout, settings)
+    place = database_of(layout, settings)
     yield from run("keys", partial(_keys, layout.keys), FROM_BACKUP, "They are all there, and private.")
     advice = "See that it runs, and that `database` names it." if isinstance(place, str) else "Restore a backup."
     yield from run("database", partial(_database, layout, place), advice)
@@ -43,13 +43,13 @@ def report(layout: Layout, settings: Settings) -> Report:
 def is_led(layout: Layout, settings: Settings) -> bool:
     """Whether a service holds a lease, as those of `moorage serve` do."""
     with suppress(Unavailable):
-        return any(until > datetime.now(UTC) for until in stores.leases(stores.database_of(layout, settings)).values())
+        return any(until > datetime.now(UTC) for until in stores.leases(database_of(layout, settings)).values())
     return False
 
 
 def _keys(folder: Path) -> Iterator[Finding]:
     is_mounted = folder.is_dir() and not os.access(folder, os.W_OK)  # a Secret's files belong to root, and a group
-    for file in (folder / name for name in KEYS):
+    for file in (folder / name for name in KEY_FILES):
         if not file.exists() or not file.read_bytes().strip():
             yield problem(f"{file} is missing or empty.", FROM_BACKUP)
         elif file.stat().st_mode & (stat.S_IRWXO if is_mounted else stat.S_IRWXO | stat.S_IRWXG):
@@ -96,7 +96,7 @@ def _versions(
 
 def _encryption(layout: Layout, accounts: Connection) -> Iterator[Finding]:
     try:
-        stores.check_key(accounts, (layout.keys / "encryption.key").read_bytes())
+        stores.check_key(accounts, layout.key_file("encryption").read_bytes())
     except (FailedPrecondition, OSError):
         yield problem("keys/encryption.key does not open its secrets.", FROM_BACKUP)
 
@@ -115,7 +115,7 @@ def _blobs(layout: Layout, settings: Settings) -> Iterator[Finding]:
 
 
 def _room(layout: Layout, settings: Settings) -> Iterator[Finding]:
-    places = blob_place(layout, settings), stores.database_of(layout, settings), layout.home
+    places = blob_place(layout, settings), database_of(layout, settings), layout.home
     disks = {place.stat().st_dev: place for place in places if isinstance(place, Path) and place.exists()}
     for folder in disks.values():
         disk = shutil.disk_usage(folder)
