@@ -77,6 +77,12 @@ def test_files_belong_to_the_user_wherever_they_go(moorage):
     )
 
 
+@pytest.mark.parametrize("keys", [{"user": "ada"}, {"entrypoint": "/bin/sh -c"}])
+def test_a_single_node_has_its_hostfile_with_or_without_a_shell_of_ours(moorage, keys):
+    run, output = moorage.finish("cat $DSTACK_MPI_HOSTFILE", image=BUSYBOX, **keys)
+    assert (run.status, output) == (RunStatus.done, "127.0.0.1\n")
+
+
 def test_a_repository_does_not_cover_the_images_files_unasked(moorage):
     moorage.write("repo/passwd", "mine")
     assert "already has files in `/etc`" in moorage.finish("true", image=BUSYBOX, repos=["repo:/etc"])[0].status_message

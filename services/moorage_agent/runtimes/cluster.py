@@ -46,6 +46,10 @@ def hostfile(launch: Launch) -> str:
     return "".join(f"{node.address} slots={node.gpus}\n" if node.gpus else f"{node.address}\n" for node in launch.nodes)
 
 
+def hostfile_command(launch: Launch, kit: str) -> str:
+    return f"printf %s {shlex.quote(hostfile(launch))} >{kit}/{HOSTFILE}"
+
+
 def hostfile_variables(kit: str) -> dict[str, str]:
     return with_prefixes({"MPI_HOSTFILE": f"{kit}/{HOSTFILE}"})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import posixpath
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from moorage_agent.runtimes.accounts import host_account
 from moorage_agent.runtimes.base import Preparation, to_the_end
 from moorage_agent.runtimes.container_files import ROOT, Account, ContainerFiles, add_file
 from moorage_agent.runtimes.container_limits import host_config
-from moorage_agent.runtimes.conventions import argv_of, has_python, needs_a_place, starts_where_image_says
+from moorage_agent.runtimes.conventions import argv_of, has_prelude, has_python, needs_a_place, starts_where_image_says
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.images import ensure_image
 from moorage_agent.runtimes.lending import lend_programs
@@ -66,7 +67,9 @@ class ContainerRuntime:
         login = mapped and (mapped.name or f"user{mapped.uid}")
         owner = Account(mapped.uid, mapped.gid, f"/home/{login}") if mapped else self._account(name, image, spec)
         working_dir = at_home(_working_dir(job.launch, image), owner.home)
-        argv = argv_of(spec)
+        is_bare = _is_bare(job.launch)
+        argv = argv_of(spec, first=[cluster.hostfile_command(job.launch, KIT)] * is_bare)
+        scratch = [posixpath.dirname(f"{KIT}/{cluster.HOSTFILE}")] * is_bare
         client.create_container(
             image["Id"],
             name=name,
@@ -76,12 +79,14 @@ class ContainerRuntime:
             working_dir=working_dir,
             environment=_environment(job, image, working_dir, owner),
             labels={"moorage.project": job.launch.project, "moorage.run": job.launch.run_name},
-            host_config=host_config(client, job, mapped.groups if mapped else ()),
+            host_config=host_config(client, job, mapped.groups if mapped else (), scratch),
             use_config_proxy=False,
         )
         if login:
             ContainerFiles(client, name).add_account(login, owner)
-        _fill(ContainerFiles(client, name), job, working_dir, owner)
+        if not is_bare:
+            _add_kit(ContainerFiles(client, name), job.launch, owner)
+        _deliver(ContainerFiles(client, name), job, working_dir, owner)
         order = replace(job.order(), container=name, docker_host=self._engine.host, docker_version=client.api_version)
         prelude = default_image.ACTIVATE if has_python(spec) else ""
         guarded = [mount.path for mount in spec.mounts if mapped]
@@ -120,15 +125,23 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
     return environment
 
 
-def _fill(files: ContainerFiles, job: Preparation, working_dir: str, owner: Account) -> None:
-    spec = job.launch.spec
+def _is_bare(launch: Launch) -> bool:
+    """It needs only the hostfile, which its shell can write. Docker takes 100 ms to copy anything into a container."""
+    return has_prelude(launch.spec) and not (launch.ssh_seed or has_python(launch.spec))
+
+
+def _add_kit(files: ContainerFiles, launch: Launch, owner: Account) -> None:
     with files.writing() as bundle:
-        for file in cluster.kit_files(job.launch, KIT):
+        for file in cluster.kit_files(launch, KIT):
             add_file(bundle, f"{KIT}/{file.path}", file.text, owner, file.mode)
-        if job.launch.ssh_seed:
+        if launch.ssh_seed:
             lend_programs(bundle)
-        if has_python(spec):
-            default_image.add_shims(bundle, spec.python, owner)
+        if has_python(launch.spec):
+            default_image.add_shims(bundle, launch.spec.python, owner)
+
+
+def _deliver(files: ContainerFiles, job: Preparation, working_dir: str, owner: Account) -> None:
+    spec = job.launch.spec
     if owner != ROOT and (spec.working_dir or working_dir == WORKFLOW):
         files.hand_over_if_empty(working_dir, owner)
     for delivery in job.launch.deliveries:

@@ -15,7 +15,10 @@ UNLIMITED = -1
 CAP_SYS_RESOURCE = 24
 
 
-def host_config(client: docker.APIClient, job: Preparation, groups: Sequence[int]) -> docker.types.HostConfig:
+def host_config(
+    client: docker.APIClient, job: Preparation, groups: Sequence[int], scratch: Sequence[str]
+) -> docker.types.HostConfig:
+    """`scratch` are folders in memory that any user may write to."""
     spec, share, grant = job.launch.spec, job.launch.placement, job.grant
     gpus = docker.types.DeviceRequest(driver="nvidia", device_ids=grant.nvidia, capabilities=[["gpu"]])
     fabric = [str(device) for device in INFINIBAND.glob("*") if device.is_char_device()]
@@ -36,6 +39,7 @@ def host_config(client: docker.APIClient, job: Preparation, groups: Sequence[int
         group_add=[*groups, *grant.groups],
         ulimits=[docker.types.Ulimit(name="memlock", soft=UNLIMITED, hard=UNLIMITED)] if locks_memory else None,
         binds=[f"{source}:{path}:{'ro' if read_only else 'rw'}" for source, path, read_only in binds],
+        tmpfs=dict.fromkeys(scratch, "mode=1777,size=1m"),
         log_config=docker.types.LogConfig(type="none"),  # the supervisor keeps the output
     )
 

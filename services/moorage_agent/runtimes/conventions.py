@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import shlex
+from collections.abc import Sequence
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
 from moorage.wire.job_paths import HOME
 from moorage_agent.runtimes import default_image
-from moorage_agent.runtimes.script import container_argv, shell_of
+from moorage_agent.runtimes.script import container_argv, is_posix, shell_of
 
 _START_DOCKER = """\
 if command -v start-dockerd >/dev/null; then start-dockerd || exit; else
@@ -26,11 +27,16 @@ def has_python(spec: RunSpec) -> bool:
     return not (spec.image or spec.docker)
 
 
-def argv_of(spec: RunSpec, last: str = ":") -> list[str]:
+def has_prelude(spec: RunSpec) -> bool:
+    """Whether a shell runs commands of ours before the job's own."""
+    return bool(spec.commands) and not spec.entrypoint and is_posix(spec)
+
+
+def argv_of(spec: RunSpec, last: str = ":", first: Sequence[str] = ()) -> list[str]:
     """Empty for the image's own entrypoint and command."""
     if spec.entrypoint or not spec.commands:
         return [*shlex.split(spec.entrypoint), *spec.commands]
-    prelude = []
+    prelude = list(first)
     if posixpath.basename(shell_of(spec)) == "bash":
         prelude.append(_READ_BASHRC)
     if not spec.image:

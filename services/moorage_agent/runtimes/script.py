@@ -23,12 +23,12 @@ LINGER_TENTHS = 20
 
 
 def shell_argv(spec: RunSpec) -> list[str]:
-    return [shell_of(spec), "-c", _script(spec, ()) if _is_posix(spec) else " && ".join(spec.commands)]
+    return [shell_of(spec), "-c", _script(spec, ()) if is_posix(spec) else " && ".join(spec.commands)]
 
 
 def container_argv(spec: RunSpec, prelude: Sequence[str], last: str = ":") -> list[str]:
     """`last` runs once all of the job's processes have ended."""
-    if not _is_posix(spec):
+    if not is_posix(spec):
         return shell_argv(spec)
     signal = "TERM" if spec.stop_signal == SIGKILL.name else spec.stop_signal.removeprefix("SIG")
     grace = spec.stop_grace.ToMilliseconds() // 100
@@ -46,7 +46,7 @@ def path_variables(working_dir: str, repo_dir: str = WORKFLOW, venv_dir: str = "
     return with_prefixes({name: path for name, path in paths.items() if path})
 
 
-def _is_posix(spec: RunSpec) -> bool:
+def is_posix(spec: RunSpec) -> bool:
     return posixpath.basename(shell_of(spec)) in POSIX_SHELLS
 
 
