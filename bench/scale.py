@@ -17,18 +17,20 @@ from bench.figures import Figure, Figures, at_most, number, percentile, timed_ms
 from bench.rig import Rig, cpu_seconds, peak_mib
 from moorage import Client
 from moorage.api.ledger.v1.events_pb2 import EventFilter
+from moorage_server.layout import SERVICES
 from tests.support.installation import Installation
 
 HOSTS = 1000
 QUEUED = 100_000
 HISTORY = 100_000
 FRACTION = 10
-# Each second this many jobs end, and as many are submitted. The 10,000 then last a quarter of an hour each.
-PACE = 10
-ROUNDS = 400
+# Each second this many jobs end, and as many are submitted. The 10,000 then last about an hour each.
+PACE = 3
+ROUNDS = 200
 RESTING = 15
 PAGE = 100
 CALLS = ("submit", "get", "a page of ps")
+SERVER = ("server", *SERVICES)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Reading:
 
 
 def scale(rig: Rig) -> Figures:
-    with rig.installation(local=False) as moorage:
+    with rig.installation(local=False, split=True) as moorage:
         yield from asyncio.run(_at_each_size(rig, moorage))
 
 
@@ -53,9 +55,9 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         aged = await read(rig, cluster)
         await cluster.grow(HOSTS, QUEUED)
         full = await read(rig, cluster)
-        peak = peak_mib(moorage.pid("server"))
+        peak = _peak_mib(moorage)
         back = await restart(cluster)
-        peak = max(peak, peak_mib(moorage.pid("server")))
+        peak = max(peak, _peak_mib(moorage))
     sizes = {"a tenth": tenth, "a tenth with history": aged, "full size with history": full}
     slowing = max(median(aged.calls[name]) / median(tenth.calls[name]) for name in CALLS)
     return [
@@ -79,7 +81,7 @@ def describe(reading: Reading) -> str:
 
 async def read(rig: Rig, cluster: Cluster) -> Reading:
     moorage, loop = cluster.moorage, asyncio.get_running_loop()
-    processes = {psutil.Process(moorage.pid(name)) for name in ("server", "envoy")}
+    processes = {psutil.Process(moorage.pid(name)) for name in (*SERVER, "envoy")}
 
     def used() -> tuple[float, float]:
         return cpu_seconds(processes) + rig.database_seconds(), time.monotonic()
@@ -108,12 +110,17 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
 async def restart(cluster: Cluster) -> float:
     """From the kill until each host has had a heartbeat answered and is watching its assignments again."""
     began = time.monotonic()
-    await asyncio.to_thread(cluster.moorage.kill, "server")
+    for name in SERVER:
+        await asyncio.to_thread(cluster.moorage.kill, name)
     killed = time.monotonic()
     await asyncio.to_thread(cluster.moorage.up)
     await eventually(lambda: all(min(host.heard_at, host.watching_since) > killed for host in cluster.hosts))
     await cluster.end_jobs(cluster.hosts[0], 1)  # and the scheduler has its queue back
     return time.monotonic() - began
+
+
+def _peak_mib(moorage: Installation) -> float:
+    return sum(peak_mib(moorage.pid(name)) for name in SERVER)
 
 
 async def _await_ledger(cluster: Cluster) -> None:
