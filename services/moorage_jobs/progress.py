@@ -252,5 +252,5 @@ def _close(tx: Transaction, attempt: Attempt, reason: Reason, message: str, ago:
 
 def tell_agent(tx: Transaction, attempt: Attempt) -> None:
     assert attempt.instance_id is not None
-    attempt.assignment_revision = tx.revision
+    attempt.assignment_revision = attempt.revision = tx.revision
     tx.wake(topics.of_instance(attempt.instance_id))

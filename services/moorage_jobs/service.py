@@ -5,6 +5,7 @@ from moorage.api.jobs.v1 import agent_pb2, internal_pb2, queue_pb2, runs_pb2, st
 from moorage_chassis.db.journal import JournalApi
 from moorage_chassis.rpc.calls import Endpoint
 from moorage_chassis.service import Chassis, Service
+from moorage_chassis.wakeups import Alarm
 from moorage_jobs import census
 from moorage_jobs.api.agent import AgentApi
 from moorage_jobs.api.internal import InternalApi
@@ -17,6 +18,7 @@ from moorage_jobs.deploying.deployer import Deployer
 from moorage_jobs.hosts import Hosts
 from moorage_jobs.intake import Intake
 from moorage_jobs.mounter import Mounter
+from moorage_jobs.net import AssignmentNet
 from moorage_jobs.planning import Planner
 from moorage_jobs.policy import Policy
 from moorage_jobs.project_secrets import ProjectSecrets
@@ -33,7 +35,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
     deployer, conductor = Deployer(chassis, hosts, around, policy), Conductor(chassis, policy)
     outlook, planner = Outlook(hosts, around, chassis.world), Planner(chassis, policy, hosts, around)
     secrets, roll_call = ProjectSecrets(chassis), RollCall(chassis, hosts)
-    intake = Intake(chassis, policy, planner, secrets)
+    intake, net = Intake(chassis, policy, planner, secrets), AssignmentNet(chassis.db)
     return Service(
         endpoints=[
             Endpoint.of(runs_pb2, RunApi(chassis, outlook, planner, intake, deployer, conductor, policy)),
@@ -45,7 +47,7 @@ def build(chassis: Chassis, policy: Policy) -> Service:
             Endpoint.of(events_pb2, JournalApi(chassis.db, chassis.wiring.name, TIMELINES)),
         ],
         schema=SCHEMA,
-        background=[hosts.follow, around.follow],
+        background=[hosts.follow, around.follow, lambda: chassis.reconcile("assignments", net.run_pass, Alarm())],
         duties=[
             roll_call.run,
             roll_call.before(lambda term: Scheduler(chassis, policy, hosts, around, conductor, term).run()),

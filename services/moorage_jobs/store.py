@@ -137,6 +137,11 @@ def assigned_attempts(session: Session, instance_id: str, after: int | None) -> 
     return list(session.scalars(query, {"host": instance_id, "after": after}))
 
 
+def hosts_with_news(session: Session, after: int | None) -> list[str]:
+    changed = Attempt.status.in_(ATTEMPTS.moves) if after is None else Attempt.revision > after
+    return sorted(set(filter(None, session.scalars(select(Attempt.instance_id).where(changed)))))
+
+
 def first_waiting(session: Session, run: Run) -> Attempt | None:
     """Its own, or else that of its first member or replica. One in the queue comes before one that is pending."""
     own = (Run.parent_id == run.id, Run.active) if run.is_sweep or run.is_service else (Run.id == run.id,)

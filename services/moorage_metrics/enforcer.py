@@ -24,6 +24,7 @@ class Enforcer:
         self._roster = placed
         self._jobs = JobsInternalServiceStub(chassis.peer("jobs"))
         self._due: dict[str, datetime] = {}
+        self._rests_until = chassis.world.now()
 
     async def run(self) -> None:
         with self._chassis.db.wakeups.subscribe(roster.TOPIC) as alarm:
@@ -31,6 +32,9 @@ class Enforcer:
 
     async def run_pass(self) -> datetime | None:
         now, jobs = self._chassis.world.now(), self._roster.jobs
+        # Passes keep an interval apart. Each looks at every job, and those of one host are then judged on one reading.
+        if now < self._rests_until:
+            return self._rests_until
         self._due = {key: self._due.get(key, now) for key, job in jobs.items() if _is_subject(job)}
         by_host: defaultdict[str, list[PlacedJob]] = defaultdict(list)
         for job in (jobs[key] for key, due in self._due.items() if due <= now):
@@ -40,8 +44,8 @@ class Enforcer:
                 if isinstance(verdict, Idle):
                     await self._jobs.StopJob(StopJobRequest(attempt_id=attempt_id, message=verdict.message))
                 self._due[attempt_id] = now + self._policy.sample_interval if isinstance(verdict, Idle) else verdict
-        # Passes keep an interval apart, so that the jobs of one host are mostly judged on one reading.
-        return max(min(self._due.values()), now + self._policy.sample_interval) if self._due else None
+        self._rests_until = now + self._policy.sample_interval
+        return min(self._due.values(), default=None)
 
     def _judge(self, session: Session, jobs: Sequence[PlacedJob]) -> dict[str, Idle | datetime]:
         now, policy = self._chassis.world.now(), self._policy

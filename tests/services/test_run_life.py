@@ -14,11 +14,12 @@ from moorage.errors import FailedPrecondition, InvalidArgument, NotFound, Permis
 from moorage_chassis.rpc.access import Caller, Kind
 from moorage_chassis.vault import Vault
 from moorage_chassis.world import World
-from moorage_jobs import lineup, progress, steering, store, submission
+from moorage_jobs import lineup, progress, steering, store, submission, topics
 from moorage_jobs.batch import sweeps
 from moorage_jobs.batch.conductor import Conductor
 from moorage_jobs.estate import Estate
 from moorage_jobs.mirror import Mirror
+from moorage_jobs.net import AssignmentNet
 from moorage_jobs.tables import SCHEMA
 from moorage_jobs.views import Outlook
 
@@ -235,3 +236,16 @@ async def test_a_large_sweep_is_stopped_in_steps(jobs, monkeypatch):
     assert (await jobs.get("grid")).status == RunStatus.terminating
     await jobs.db.write(jobs.conductor.attend)
     assert (await jobs.get("grid")).status_message == "0 of 10 members done, 10 stopped"
+
+
+async def test_a_host_whose_wake_up_was_lost_is_woken_by_the_net_and_no_other(jobs):
+    net, woken = AssignmentNet(jobs.db), []
+    await jobs.submit("train")
+    await net.run_pass()
+    await jobs.place("train")
+    jobs.db.wakeups.fire = woken.extend
+
+    await net.run_pass()
+    await net.run_pass()
+
+    assert woken == [topics.of_instance("h")]

@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 MESSAGE_SIZE = 1 << 20
 # For watchers that no job waits for: their work must not compete with the start that has woken them.
 UNHURRIED = 0.25
-# For a watch that every host holds, and on which a missed change delays no job.
+# For a watch that every host holds, if a missed change delays no job or has another net.
 WIDE_NET = 300.0
 LOG_PAGE = 1000
 

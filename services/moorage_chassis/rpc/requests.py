@@ -1,6 +1,7 @@
 """Checks that every request from outside passes before a handler sees it."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from google.protobuf.message import Message
@@ -32,15 +33,30 @@ def check_request(request: Message) -> None:
 
 def mend_report(message: Any) -> None:
     """An agent quotes its host's programs, and would repeat a refused report for ever. So NULs are dropped."""
-    for field, content in message.ListFields():
-        if field.type == field.TYPE_STRING and not field.is_repeated:
-            if "\0" in content:
-                setattr(message, field.name, content.replace("\0", ""))
-        elif field.message_type and not field.message_type.GetOptions().map_entry:
-            for item in content if field.is_repeated else (content,):
-                if problem := _time_problem(item):
-                    raise InvalidArgument.of(Violation(field.name, problem))
-                mend_report(item)
+    texts, parts = _fields_to_mend(message.DESCRIPTOR)
+    for name in texts:
+        if "\0" in (text := getattr(message, name)):
+            setattr(message, name, text.replace("\0", ""))
+    for name, is_repeated in parts:
+        for item in getattr(message, name) if is_repeated else [getattr(message, name)] * message.HasField(name):
+            if problem := _time_problem(item):
+                raise InvalidArgument.of(Violation(name, problem))
+            mend_report(item)
+
+
+@cache
+def _fields_to_mend(descriptor: Any) -> tuple[list[str], list[tuple[str, bool]]]:
+    """Its texts, and its messages but for those that hold only numbers, as most of a host's samples do."""
+    texts = [each.name for each in descriptor.fields if each.type == each.TYPE_STRING and not each.is_repeated]
+    parts = [(each.name, each.is_repeated) for each in descriptor.fields if _may_need_mending(each.message_type)]
+    return texts, parts
+
+
+def _may_need_mending(descriptor: Any) -> bool:
+    if descriptor is None or descriptor.GetOptions().map_entry:
+        return False
+    has_more = any(each.message_type or each.type == each.TYPE_STRING for each in descriptor.fields)
+    return has_more or descriptor.full_name in _SECONDS
 
 
 def check_span(message: Any, path: str = "") -> None:
