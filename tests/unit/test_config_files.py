@@ -73,6 +73,7 @@ def test_every_problem_is_reported_at_once_with_its_line():
         (TASK + "resources:\ngpu: L4", "4: unknown key `gpu`. Did you mean `resources.gpu`?"),
         (TASK + "resources:\n  max_price: 1", "`max_price` belongs at the top level"),
         ("- a", "must be a mapping"),
+        ("type: kubernetes\nnamespace: a", "1: `type` names a backend. Use `moorage backend set"),
         ("type: task\ncommands: echo", "2: `commands` must be a list"),
         ("type: task\ncommands:\n  - echo a: b", "3: `commands[0]` must be text. Quote it"),
         ("type: task\ncommands:\n\t- x", "a tab"),
