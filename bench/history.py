@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import yaml
-from sqlalchemy import ColumnElement, Engine, String, cast, insert, literal, select, true
+from sqlalchemy import ColumnElement, Engine, String, cast, insert, literal, select, text, true
 
 from moorage_chassis.db.dialects import open_dialect
 from moorage_chassis.db.tables import Event, Receipt
@@ -49,6 +49,8 @@ def _copy(engine: Engine, copies: int, originals: ColumnElement[bool], *keys: Co
     rows = select(*values).select_from(table.join(numbers, true())).where(originals).order_by(keys[0])
     with engine.begin() as connection:
         connection.execute(insert(table).from_select(columns, rows))
+        if engine.name == "postgresql":  # as its autovacuum would have done over time
+            connection.execute(text(f"ANALYZE {table.name}"))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import random
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 import psutil
 
@@ -27,7 +27,7 @@ FRACTION = 10
 # Each second this many jobs end, and as many are submitted. The 10,000 then last about an hour each.
 PACE = 3
 ROUNDS = 200
-RESTING = 15
+RESTING = 20
 PAGE = 100
 CALLS = ("submit", "get", "a page of ps")
 SERVER = ("server", *SERVICES)
@@ -37,7 +37,8 @@ SERVER = ("server", *SERVICES)
 class Reading:
     calls: dict[str, list[float]]
     refills: list[float]
-    resting_cores: float
+    resting_cores: list[float]
+    """Before the calls, and after them."""
     job_ms: float
     """The CPU time that one more job costs, with a get and a page of ps."""
 
@@ -48,6 +49,7 @@ def scale(rig: Rig) -> Figures:
 
 
 async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
+    pids = list(map(moorage.pid, SERVER))
     async with cluster_on(moorage) as cluster:
         await cluster.grow(HOSTS // FRACTION, QUEUED // FRACTION)
         tenth = await read(rig, cluster)
@@ -55,6 +57,7 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         aged = await read(rig, cluster)
         await cluster.grow(HOSTS, QUEUED)
         full = await read(rig, cluster)
+        assert pids == list(map(moorage.pid, SERVER)), "a service has died, and its peak with it"
         peak = _peak_mib(moorage)
         back = await restart(cluster)
         peak = max(peak, _peak_mib(moorage))
@@ -75,7 +78,8 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
 def describe(reading: Reading) -> str:
     times = {**reading.calls, "refill": reading.refills}
     parts = (f"{name} {number(median(own))}/{number(percentile(own, 99))}" for name, own in times.items())
-    cost = f"{reading.resting_cores:.2f} cores at rest, {number(reading.job_ms)} ms of CPU for each job"
+    rests = " and ".join(f"{cores:.2f}" for cores in reading.resting_cores)
+    cost = f"{rests} cores at rest, {number(reading.job_ms)} ms of CPU for each job"
     return f"median/p99 ms: {', '.join(parts)}; {cost}"
 
 
@@ -102,9 +106,13 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
         using = loop.run_in_executor(user, _use, moorage.address, tokens, ROUNDS)
         calls, *refills = await asyncio.gather(using, *map(refill, range(ROUNDS)))
         third = used()
+        await asyncio.sleep(RESTING)
+        fourth = used()
     cluster.unfinished += ROUNDS
-    resting = (second[0] - first[0]) / (second[1] - first[1])
-    return Reading(calls, refills, resting, (third[0] - second[0] - resting * (third[1] - second[1])) / ROUNDS * 1000)
+    rests = [(end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, second), (third, fourth))]
+    return Reading(
+        calls, refills, rests, (third[0] - second[0] - fmean(rests) * (third[1] - second[1])) / ROUNDS * 1000
+    )
 
 
 async def restart(cluster: Cluster) -> float:

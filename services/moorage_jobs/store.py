@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import Select, bindparam, select
+from sqlalchemy import Select, bindparam, select, union
 from sqlalchemy.orm import Session, lazyload
 from sqlalchemy.orm.attributes import set_committed_value
 
@@ -10,7 +10,7 @@ from moorage.api.jobs.v1.runs_pb2 import ListRunsRequest
 from moorage.api.jobs.v1.states_pb2 import AttemptStatus, RunStatus
 from moorage.errors import InvalidArgument, NotFound, Violation
 from moorage_chassis.db.columns import IDS
-from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Sweep
+from moorage_jobs.tables import ATTEMPTS, Attempt, Run, Stranger, Sweep
 
 RUN_TYPES = ("task", "service", "dev-environment")
 WAITING = Attempt.status == AttemptStatus.submitted, Attempt.job_num == 0
@@ -139,7 +139,9 @@ def assigned_attempts(session: Session, instance_id: str, after: int | None) -> 
 
 def hosts_with_news(session: Session, after: int | None) -> list[str]:
     changed = Attempt.status.in_(ATTEMPTS.moves) if after is None else Attempt.revision > after
-    return sorted(set(filter(None, session.scalars(select(Attempt.instance_id).where(changed)))))
+    placed = select(Attempt.instance_id).where(changed, Attempt.instance_id.is_not(None))
+    strange = select(Stranger.instance_id).where(Stranger.revision > (after or 0))
+    return sorted(session.scalars(union(placed, strange)))
 
 
 def first_waiting(session: Session, run: Run) -> Attempt | None:

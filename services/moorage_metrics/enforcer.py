@@ -33,7 +33,7 @@ class Enforcer:
     async def run_pass(self) -> datetime | None:
         now, jobs = self._chassis.world.now(), self._roster.jobs
         # Passes keep an interval apart. Each looks at every job, and those of one host are then judged on one reading.
-        if now < self._rests_until:
+        if now < self._rests_until <= now + self._policy.sample_interval:  # or the clock was set back
             return self._rests_until
         self._due = {key: self._due.get(key, now) for key, job in jobs.items() if _is_subject(job)}
         by_host: defaultdict[str, list[PlacedJob]] = defaultdict(list)

@@ -100,7 +100,6 @@ def apply(
     specs = pipeline.ordered([spec for spec in found if isinstance(spec, RunSpec)])
     if not specs:
         _refuse_run_flags(FLEET_FLAGS if any(isinstance(spec, FleetSpec) for spec in found) else VOLUME_FLAGS)
-    _check_sources(specs)
     client = options.connect(project)
     pipeline.check_names(client, reading, specs)
     manner = {"yes": yes, "detach": detach, "as_json": as_json}
@@ -132,16 +131,13 @@ def _refuse_run_flags(allowed: tuple[str, ...]) -> None:
             raise click.UsageError(f"{option.opts[-1]} is for runs, and the file has none.")
 
 
-def _check_sources(specs: list[RunSpec]) -> None:
-    for spec in (spec for spec in specs if spec.files or spec.repos):
-        from moorage.sdk.uploads import check_sources
-
-        check_sources(spec)
-
-
 def _plan(client: Client, spec: RunSpec, max_offers: int, verbose: bool, *, force: bool) -> tuple[RunSpec, RunPlan]:
     """Shows the plan too."""
     plan = client.plan(spec, max_offers=max_offers)
+    if (spec.files or spec.repos) and (force or not plan.updatable):
+        from moorage.sdk.uploads import check_sources
+
+        check_sources(spec)
     if is_update := plan.updatable and spec.HasField("service") and not force:
         spec = _upload(client, spec)  # its files are part of the difference
         plan = client.plan(spec, max_offers=max_offers)

@@ -20,7 +20,6 @@ from moorage_agent.runtimes import archives, cluster, default_image
 from moorage_agent.runtimes.container_files import ROOT, add_file
 from moorage_agent.runtimes.conventions import (
     argv_of,
-    files_in_the_way,
     has_python,
     needs_a_place,
     starts_where_image_says,
@@ -110,7 +109,7 @@ def _delivery(source: str, delivery: Delivery, file_mode: int | None) -> str:
     put = f"put_folder {source} {place}" if file_mode is None else f"put_file {source} {place} {file_mode:o}"
     step = f"try {shlex.quote(f'Cannot unpack its files to `{shown}`')} {put}"
     if delivery.if_exists == IfExists.IF_EXISTS_FAIL:
-        return f"has_files {place} && fail {shlex.quote(files_in_the_way(shown))}; {step}"
+        return f"has_files {place} && fail {shlex.quote(archives.files_in_the_way(shown))}; {step}"
     return f"has_files {place} || {step}" if delivery.if_exists == IfExists.IF_EXISTS_SKIP else step
 
 

@@ -50,3 +50,7 @@ def unpack(archive: tarfile.TarFile, destination: Path, boundary: Path) -> None:
             with target.open("xb") as file:
                 shutil.copyfileobj(content, file)
             target.chmod(member.mode & PERMISSION_BITS)
+
+
+def files_in_the_way(path: str) -> str:
+    return f"The image already has files in `{path}`. Give the repository another `path`, or `if_exists: skip`"

@@ -11,7 +11,7 @@ from typing import Any
 
 from moorage.api.jobs.v1.agent_pb2 import Launch
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
-from moorage.wire.job_paths import KIT, WORKFLOW, at_home, resolve, working_dir_of
+from moorage.wire.job_paths import KIT, WORKFLOW, at_home, is_under, resolve, working_dir_of
 from moorage_agent.runtimes import cluster, default_image
 from moorage_agent.runtimes.accounts import host_account
 from moorage_agent.runtimes.base import Preparation, to_the_end
@@ -127,7 +127,10 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
 
 def _is_bare(launch: Launch) -> bool:
     """It needs only the hostfile, which its shell can write. Docker takes 100 ms to copy anything into a container."""
-    return has_prelude(launch.spec) and not (launch.ssh_seed or has_python(launch.spec))
+    spec = launch.spec
+    paths = (spec.working_dir, *(each.path for own in (launch.deliveries, spec.mounts, spec.volumes) for each in own))
+    uses_kit = launch.ssh_seed or has_python(spec) or any(is_under(path, KIT) for path in paths)
+    return has_prelude(spec) and not uses_kit
 
 
 def _add_kit(files: ContainerFiles, launch: Launch, owner: Account) -> None:

@@ -19,7 +19,6 @@ import docker
 
 from moorage.api.jobs.v1.agent_pb2 import IfExists
 from moorage_agent.runtimes import archives
-from moorage_agent.runtimes.conventions import files_in_the_way
 from moorage_agent.supervision.job import StartFailure
 
 # Enough for /etc/passwd, and for the first two members of any folder.
@@ -73,7 +72,7 @@ class ContainerFiles:
         if found in (Found.FOLDER, Found.FILE) and if_exists == IfExists.IF_EXISTS_SKIP:
             return
         if found in (Found.FOLDER, Found.FILE) and if_exists == IfExists.IF_EXISTS_FAIL:
-            raise StartFailure(files_in_the_way(destination))
+            raise StartFailure(archives.files_in_the_way(destination))
         missing = list(
             takewhile(lambda folder: self._look_at(str(folder)) == Found.NOTHING, PurePosixPath(destination).parents)
         )

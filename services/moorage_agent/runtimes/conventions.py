@@ -51,7 +51,3 @@ def starts_where_image_says(spec: RunSpec) -> bool:
 def needs_a_place(launch: Launch) -> bool:
     """Some of its files go to its working directory, which therefore must not be the root."""
     return any(not delivery.path.startswith(("/", HOME)) for delivery in launch.deliveries)
-
-
-def files_in_the_way(path: str) -> str:
-    return f"The image already has files in `{path}`. Give the repository another `path`, or `if_exists: skip`"

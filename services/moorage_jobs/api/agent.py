@@ -11,7 +11,6 @@ from moorage_chassis.db.database import Transaction
 from moorage_chassis.db.watch import WIDE_NET, watch
 from moorage_chassis.rpc.access import Caller
 from moorage_chassis.service import Chassis
-from moorage_chassis.wakeups import SAFETY_NET
 from moorage_jobs import progress, specs, store, topics, uploads
 from moorage_jobs.assignments import assignment_of
 from moorage_jobs.deploying import replicas
@@ -40,8 +39,7 @@ class AgentApi:
             return [*strangers.assignments(session, caller.id, after), *own] if is_restored else own
 
         is_restored = await self._db.read(lambda session: strangers.require_answer(session, caller.id))
-        net = SAFETY_NET if is_restored else WIDE_NET  # the net that all hosts share knows no strangers
-        async for items, position in watch(self._db, topics.of_instance(caller.id), request.cursor, read, net=net):
+        async for items, position in watch(self._db, topics.of_instance(caller.id), request.cursor, read, net=WIDE_NET):
             yield pb.WatchAssignmentsResponse(items=items, position=position)
 
     async def answer_roll_call(self, request: pb.AnswerRollCallRequest, caller: Caller) -> Empty:
