@@ -83,8 +83,8 @@ class Uploader:
 
     def _pieces(self, archive: IO[bytes], upload: Upload, label: str) -> Iterator[CreateUploadRequest]:
         for offset in range(0, upload.size, PIECE_SIZE):
-            if upload.size > PIECE_SIZE:
-                self._progress(f"Uploading {label}: {format_bytes(offset)} of {format_bytes(upload.size)}")
+            done = f": {format_bytes(offset)} of {format_bytes(upload.size)}"
+            self._progress(f"Uploading {label}{done if offset else ''}")
             data = os.pread(archive.fileno(), PIECE_SIZE, offset)  # a broken try may still be reading too
             yield CreateUploadRequest(project=self._project, upload=upload, data=data)
 
