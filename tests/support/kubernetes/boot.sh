@@ -70,7 +70,9 @@ kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.88.0.
 until [ -S containerd.sock ]; do sleep 0.1; done
 ctr --address containerd.sock --namespace k8s.io images import pause.tar
 until kubectl --kubeconfig admin.yml get --raw /readyz >/dev/null 2>&1; do sleep 0.5; done
-kube-scheduler --kubeconfig admin.yml --leader-elect=false --secure-port 0 >scheduler.log 2>&1 &
+# It can miss the change that lets a pod fit, and would then try again only after five minutes.
+kube-scheduler --kubeconfig admin.yml --leader-elect=false --secure-port 0 \
+    --pod-max-in-unschedulable-pods-duration 1s >scheduler.log 2>&1 &
 controllers=garbagecollector,nodelifecycle,persistentvolume-binder,pvc-protection,pv-protection,resourcequota
 if [ -n "$DNS" ]; then
     controllers=$controllers,deployment,replicaset,statefulset,job,ttl-after-finished,endpointslice,disruption

@@ -48,6 +48,8 @@ class KubernetesHarness:
         disk = {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/var/log"}}
         disk["claimRef"] = {"namespace": self.namespace, "name": claim.id}
         self.cluster.call("POST", "/api/v1/persistentvolumes", {"metadata": {"generateName": "disk-"}, "spec": disk})
+        path = f"/api/v1/namespaces/{self.namespace}/persistentvolumeclaims/{claim.id}"
+        until(lambda: self.cluster.call("GET", path)["status"]["phase"] == "Bound", "a bound claim")
 
     def close(self):
         self.mend()
