@@ -11,6 +11,8 @@ from tests.support.playground import Job, Playground, host
 USERS = ("ada", "bob", "cy")
 GPU_PRICE = 0.5
 
+BATCHES = [0, *(pytest.param(batch, marks=pytest.mark.soak) for batch in range(1, 4))]
+
 
 def random_playground(seed):
     rng = random.Random(seed)
@@ -113,7 +115,7 @@ def check(playground, plan):
     check_order(playground, plan)
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", BATCHES)
 def test_random_workloads_keep_every_rule_and_all_that_fits_gets_done(batch):
     preemptions = passers = 0
     for seed in range(batch * 40, batch * 40 + 40):
@@ -125,10 +127,11 @@ def test_random_workloads_keep_every_rule_and_all_that_fits_gets_done(batch):
     assert passers > 20
 
 
+@pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize("quota", [None, 8])
-def test_a_stream_of_small_runs_never_delays_a_large_one_beyond_what_max_duration_says(quota):
+def test_a_stream_of_small_runs_never_delays_a_large_one_beyond_what_max_duration_says(quota, batch):
     passers = 0
-    for seed in range(40):
+    for seed in range(batch * 10, batch * 10 + 10):
         rng = random.Random(seed)
         first = [Job(f"first{n}", gpus=2, takes=(t := rng.randint(5, 60)), limit=t) for n in range(rng.randint(1, 4))]
         large = Job("large", gpus=8, arrives=1)
