@@ -43,7 +43,7 @@ MARGINS = Path("build/bench.json")
 
 
 @click.command()
-@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
+@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)), metavar="[GROUP]...")
 @click.option("--database", "databases", multiple=True, type=click.Choice(list(DATABASES)), default=list(DATABASES))
 def main(groups: tuple[str, ...], databases: tuple[str, ...]) -> None:
     _leave_the_network()
@@ -58,7 +58,10 @@ def main(groups: tuple[str, ...], databases: tuple[str, ...]) -> None:
         with ExitStack() as stack:
             rig = Rig(stack.enter_context(closing(Postgres())) if database == "postgres" else None)
             for group in groups or GROUPS:
-                for figure in GROUPS[group](rig) if database == "sqlite" or group not in SQLITE_ONLY else ():
+                if database != "sqlite" and group in SQLITE_ONLY:
+                    print(f"The group {group} is skipped: it runs on SQLite only")
+                    continue
+                for figure in GROUPS[group](rig):
                     print(figure, flush=True)
                     if figure.margin:
                         _keep(figure.measure, DATABASES[database], figure.margin)

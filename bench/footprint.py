@@ -54,4 +54,5 @@ def idle(rig: Rig) -> Figures:
     yield at_most("Idle CPU, all processes", max(percent, 0.01), 1, "% of a core")
     if database:
         yield Figure("Idle CPU, PostgreSQL", f"{number(database)} % of a core")
-    yield at_most("The idle agent", sizes["agent"], 60, "MiB", f"its fork server adds {helpers / MB:.0f}")
+    agent = sizes["agent"] + helpers / MB
+    yield at_most("The idle agent, with its fork server", agent, 60, "MiB", f"{number(sizes['agent'])} without")

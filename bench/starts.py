@@ -25,6 +25,7 @@ CONTAINER_ROUNDS = 15
 WARM_UP = 3
 HANDOVERS = 50
 EMPTY_JOBS = 500
+RACES = 5
 CLOCK = "echo $EPOCHREALTIME"
 
 Starter = Callable[[str], object]
@@ -34,7 +35,10 @@ Starter = Callable[[str], object]
 def start(rig: Rig) -> Figures:
     measure = "Submit to first instruction, idle host"
     with rig.installation() as moorage, ExitStack() as stack:
-        starters: dict[str, Starter] = {"Moorage": lambda script: moorage.client.apply(RunSpec(commands=[script]))}
+        starters: dict[str, Starter] = {
+            "Moorage": lambda script: moorage.client.apply(RunSpec(commands=[script])),
+            "its command": lambda script: moorage.cli("apply", "-y", "--detach", "-f", moorage.task(script)),
+        }
         if not peers.missing(*nomad.PROGRAMS):
             starters["Nomad"] = stack.enter_context(nomad.running()).submit
         if not peers.missing(*slurm.PROGRAMS):
@@ -63,12 +67,16 @@ def container(rig: Rig) -> Figures:
         image = engine.make_image("bench:latest", files={"bin/bash": Path(bash)}, host_paths=with_libraries(bash))
         run = program("docker"), "-H", engine.host, "run", "--rm", "--network=host", "-v", f"{shared}:{shared}", image
         keys = {"image": image, "shell": "bash", "mounts": [{"instance_path": shared, "path": shared}]}
+        moorage.write("train.py", "pass")
+        with_file = {"image": image, "shell": "bash", "volumes": [f"{shared}:{shared}"], "files": ["train.py"]}
         starters: dict[str, Starter] = {
-            "Moorage": lambda script: moorage.client.apply(RunSpec(commands=[script], **keys)),
+            measure: lambda script: moorage.client.apply(RunSpec(commands=[script], **keys)),
+            f"{measure}, with a file": lambda script: moorage.submit(script, **with_file),
             "Docker": lambda script: subprocess.run([*run, "bash", "-c", script], check=True),
         }
         delays = {name: median(own) for name, own in _in_turns(starters, moorage.work, CONTAINER_ROUNDS, 0.7).items()}
-    yield at_most(measure, delays["Moorage"], delays["Docker"] + 100, "ms", f"docker run {number(delays['Docker'])}")
+    docker = delays.pop("Docker")
+    yield from (at_most(name, own, docker + 100, "ms", f"docker run {number(docker)}") for name, own in delays.items())
 
 
 def handover(rig: Rig) -> Figures:
@@ -86,16 +94,14 @@ def handover(rig: Rig) -> Figures:
 
 def throughput(rig: Rig) -> Figures:
     measure = f"{EMPTY_JOBS} empty jobs on {slurm.CPUS} blocks"
-    with rig.installation(local_blocks=slurm.CPUS) as moorage:
-        client = moorage.client
-        own = _rate(lambda script: client.apply(RunSpec(commands=[script])), lambda: _is_idle(client))
-        assert [run.status for run in client.runs(page_size=1000)] == [RunStatus.done] * EMPTY_JOBS
     if peers.missing(*slurm.PROGRAMS):
-        yield Figure(measure, f"{number(own)} jobs/s. Slurm is skipped")
+        yield Figure(measure, f"{number(_own_rate(rig))} jobs/s. Slurm is skipped")
         return
-    with slurm.running() as peer:
-        theirs = _rate(peer.submit, peer.is_done)
-    yield at_least(measure, own, 2 * theirs, "jobs/s", f"Slurm {number(theirs)}, so {own / theirs:.2f} times")
+    races = [(_own_rate(rig), _slurms_rate()) for _ in range(RACES)]
+    own, theirs = map(median, zip(*races, strict=True))
+    ratios = [ours / other for ours, other in races]
+    note = f"{number(own)} and {number(theirs)} jobs/s; from {min(ratios):.2f} to {max(ratios):.2f} times"
+    yield at_least(f"{measure}, against Slurm", median(ratios), 2, "times", note)
 
 
 def start_delay_ms(starter: Starter, file: Path) -> float:
@@ -115,6 +121,19 @@ def _in_turns(starters: Mapping[str, Starter], folder: Path, rounds: int, rest: 
             delays[name].append(start_delay_ms(starter, folder / f"{name}-{turn}"))
             time.sleep(rest)
     return {name: own[WARM_UP:] for name, own in delays.items()}
+
+
+def _own_rate(rig: Rig) -> float:
+    with rig.installation(local_blocks=slurm.CPUS) as moorage:
+        client = moorage.client
+        rate = _rate(lambda script: client.apply(RunSpec(commands=[script])), lambda: _is_idle(client))
+        assert [run.status for run in client.runs(page_size=1000)] == [RunStatus.done] * EMPTY_JOBS
+    return rate
+
+
+def _slurms_rate() -> float:
+    with slurm.running() as peer:
+        return _rate(peer.submit, peer.is_done)
 
 
 def _rate(submit: Starter, is_done: Callable[[], bool]) -> float:
