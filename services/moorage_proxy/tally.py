@@ -24,7 +24,7 @@ class Tally:
 
     def read(self, envoy: Envoy, report: StreamMetricsMessage, sites: Mapping[str, Site], now: float) -> bool:
         """Returns whether it has news of which replicas the Envoy reaches."""
-        earlier = dict(envoy.checks), envoy.has_reported
+        earlier = dict(envoy.checks)
         for family in report.envoy_metrics:
             cluster, _, statistic = family.name.removeprefix("cluster.").partition(".")
             site = sites.get(cluster.removeprefix(names.SERVICE_PREFIX).partition("_")[0])
@@ -35,8 +35,7 @@ class Tally:
                     self._add(envoy, site.record.id, family.name, statistic, metric, now)
         if envoy.credential_id == OWN_ENVOY:
             self.stats.note_report(now)
-        envoy.has_reported = True
-        return earlier != (envoy.checks, True)
+        return earlier != envoy.checks
 
     def keep_only(self, sites: Mapping[str, Site]) -> None:
         if sites is self._sites:

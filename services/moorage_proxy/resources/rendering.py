@@ -22,7 +22,7 @@ from moorage_proxy.policy import Limits, Listening
 from moorage_proxy.resources import clusters, guards, listeners, routes, tables
 from moorage_proxy.resources.clusters import Target
 from moorage_proxy.resources.routes import Destination
-from moorage_proxy.steering.snapshot import DOMAINS, PATHS, Kind, Resource, Snapshot
+from moorage_proxy.steering.snapshot import DOMAINS, PASSING, PATHS, Kind, Resource, Snapshot
 
 # envoy-data-plane completes each class on its first use, and fails if two threads do that at once.
 _TURN = threading.Lock()
@@ -88,7 +88,8 @@ class _Rendering:
         if self._is_here(replica) or not health.outer_address:
             return
         if self._is_proven(replica):
-            yield clusters.check(check_name(replica, PORT_CHECK), health.outer_address, health.port, "")
+            check = clusters.check(check_name(replica, PORT_CHECK), health.outer_address, health.port, "")
+            yield check._replace(version=check.version + PASSING) if self._viewer.checks.get(check.name) else check
         else:
             yield clusters.check(check_name(replica, HOST_CHECK), health.outer_address, health.beacon_port, attempt_id)
 

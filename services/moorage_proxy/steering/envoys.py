@@ -43,7 +43,6 @@ class Envoy:
     streams: int = 0
     session: Session | None = None
     settled: Snapshot = field(default_factory=Snapshot)
-    has_reported: bool = False
     checks: dict[str, bool] = field(default_factory=dict)
     """The results of its health checks, by cluster."""
     under_way: dict[str, dict[str, int]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from moorage_proxy.landscape import Landscape
 from moorage_proxy.policy import Listening, Policy
 from moorage_proxy.steering.envoys import Envoy
 from moorage_proxy.steering.session import Session
-from moorage_proxy.steering.snapshot import Kind, Snapshot
+from moorage_proxy.steering.snapshot import PASSING, Kind, Snapshot
 from moorage_proxy.steering.surveyor import Surveyor
 
 log = logging.getLogger(__name__)
@@ -69,18 +69,23 @@ class Pilot:
             self._retried_at = now
             session.retry_listeners()
             return True
+        if not session.snapshot:
+            self._recall_checks()
         basis = landscape and (landscape, dict(self._envoy.checks))
         is_new = basis and not (self._basis and self._basis[0] is landscape and self._basis[1] == basis[1])
         if not (basis and is_new and session.is_introduced):
             return False
-        # An Envoy that is back must not be sent through tunnels before it has said which replicas it reaches.
-        has_checks = any(name.startswith(REACH_PREFIX) for name in session.held(Kind.CLUSTER))
-        is_busy = not session.is_settled if session.snapshot else has_checks and not self._envoy.has_reported
-        if is_busy and now - self._aimed_at < PATIENCE:
+        if session.snapshot and not session.is_settled and now - self._aimed_at < PATIENCE:
             return False
         session.aim_at(await self._render(*basis))
         self._basis, self._aimed_at = basis, self._clock()
         return True
+
+    def _recall_checks(self) -> None:
+        """An Envoy that is back must not be sent through tunnels for want of a report."""
+        for name, version in self._session.held(Kind.CLUSTER).items():
+            if name.startswith(REACH_PREFIX):
+                self._envoy.checks.setdefault(name, version.endswith(PASSING))
 
     async def _render(self, landscape: Landscape, checks: Mapping[str, bool]) -> Snapshot:
         credential_id = self._envoy.credential_id

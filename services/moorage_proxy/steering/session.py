@@ -1,7 +1,7 @@
 """One Envoy's xDS stream: what to send next, so that at no moment does a route lead nowhere."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from google.protobuf.any_pb2 import Any as Packed
 
@@ -29,7 +29,8 @@ class Session:
         """Envoy has said what it has from before."""
         return all(kind in self._wanted for kind in _WILDCARDS)
 
-    def held(self, kind: Kind) -> Iterable[str]:
+    def held(self, kind: Kind) -> Mapping[str, str]:
+        """Versions, by name."""
         return self._sent[kind]
 
     def aim_at(self, snapshot: Snapshot) -> None:

@@ -10,6 +10,8 @@ from moorage_proxy.landscape import Landscape, Site
 # The names of the route tables, the first of which is a listener's too, and of the gateways' listeners.
 PATHS, DOMAINS = "paths", "domains"
 HTTP_LISTENER, HTTPS_LISTENER = "http", "https"
+# Ends the version of a check that passes. Envoy tells a new leader its versions at once, and its reports may come late.
+PASSING = "+"
 
 _TYPES = "type.googleapis.com/envoy."
 
