@@ -117,8 +117,8 @@ def _in_turns(starters: Mapping[str, Starter], folder: Path, rounds: int, rest: 
     """So that a busy moment of the machine is shared by all."""
     delays: dict[str, list[float]] = {name: [] for name in starters}
     for turn in range(WARM_UP + rounds):
-        for name, starter in starters.items():
-            delays[name].append(start_delay_ms(starter, folder / f"{name}-{turn}"))
+        for place, (name, starter) in enumerate(starters.items()):
+            delays[name].append(start_delay_ms(starter, folder / f"clock-{turn}-{place}"))
             time.sleep(rest)
     return {name: own[WARM_UP:] for name, own in delays.items()}
 
