@@ -77,11 +77,11 @@ def calling(*calls):
     outcomes, done = Counter(), threading.Event()
 
     def repeat():
-        for call in itertools.cycle(calls):
+        for place, call in itertools.cycle(enumerate(calls)):
             if done.wait(0.01):
                 return
             reply = call()
-            outcomes["fine" if reply.status == 200 else reply.body] += 1
+            outcomes["fine" if reply.status == 200 else f"call {place}: {reply.body}"] += 1
 
     with ThreadPoolExecutor() as pool:
         repeating = pool.submit(repeat)
