@@ -34,13 +34,27 @@ SERVER = ("server", *SERVICES)
 
 
 @dataclass(frozen=True)
+class Usage:
+    seconds: dict[str, float]
+    """Of CPU, by process."""
+    at: float
+
+    def cores_since(self, earlier: "Usage") -> dict[str, float]:
+        return {name: (own - earlier.seconds[name]) / (self.at - earlier.at) for name, own in self.seconds.items()}
+
+
+@dataclass(frozen=True)
 class Reading:
     calls: dict[str, list[float]]
     refills: list[float]
     resting_cores: list[float]
     """Before the calls, and after them."""
-    job_ms: float
-    """The CPU time that one more job costs, with a get and a page of ps."""
+    costs: dict[str, float]
+    """The milliseconds of CPU that one more job costs each process, with a get and a page of ps."""
+
+    @property
+    def job_ms(self) -> float:
+        return sum(self.costs.values())
 
 
 def scale(rig: Rig) -> Figures:
@@ -70,6 +84,7 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         at_most("Full size: the server's peak", peak, 2048, "MiB"),
         at_most("Full size: all hosts back after a restart", back, 60, "s"),
         at_most("A job's cost at full size, against a tenth", full.job_ms / tenth.job_ms, 1.5, "times"),
+        at_most("The same, where the tenth has the history too", full.job_ms / aged.job_ms, 1.5, "times"),
         # Two readings of the same size differ by as much.
         at_most("The call that history slows most", slowing, 1.2, "times"),
     ]
@@ -79,16 +94,18 @@ def describe(reading: Reading) -> str:
     times = {**reading.calls, "refill": reading.refills}
     parts = (f"{name} {number(median(own))}/{number(percentile(own, 99))}" for name, own in times.items())
     rests = " and ".join(f"{cores:.2f}" for cores in reading.resting_cores)
-    cost = f"{rests} cores at rest, {number(reading.job_ms)} ms of CPU for each job"
+    shares = ", ".join(f"{name} {number(own)}" for name, own in reading.costs.items() if abs(own) >= 1)
+    cost = f"{rests} cores at rest, {number(reading.job_ms)} ms of CPU for each job ({shares})"
     return f"median/p99 ms: {', '.join(parts)}; {cost}"
 
 
 async def read(rig: Rig, cluster: Cluster) -> Reading:
     moorage, loop = cluster.moorage, asyncio.get_running_loop()
-    processes = {psutil.Process(moorage.pid(name)) for name in (*SERVER, "envoy")}
+    processes = {name: psutil.Process(moorage.pid(name)) for name in (*SERVER, "envoy")}
 
-    def used() -> tuple[float, float]:
-        return cpu_seconds(processes) + rig.database_seconds(), time.monotonic()
+    def used() -> Usage:
+        own = {name: cpu_seconds({process}) for name, process in processes.items()}
+        return Usage(own | {"database": rig.database_seconds()}, time.monotonic())
 
     async def refill(turn: int) -> float:
         await asyncio.sleep((turn + random.random()) / PACE)
@@ -109,10 +126,10 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
         await asyncio.sleep(RESTING)
         fourth = used()
     cluster.unfinished += ROUNDS
-    rests = [(end[0] - start[0]) / (end[1] - start[1]) for start, end in ((first, second), (third, fourth))]
-    return Reading(
-        calls, refills, rests, (third[0] - second[0] - fmean(rests) * (third[1] - second[1])) / ROUNDS * 1000
-    )
+    rests, busy = (second.cores_since(first), fourth.cores_since(third)), third.cores_since(second)
+    job_ms = (third.at - second.at) / ROUNDS * 1000
+    costs = {name: (cores - fmean(rest[name] for rest in rests)) * job_ms for name, cores in busy.items()}
+    return Reading(calls, refills, [sum(rest.values()) for rest in rests], costs)
 
 
 async def restart(cluster: Cluster) -> float:
