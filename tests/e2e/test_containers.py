@@ -2,13 +2,18 @@ import os
 import random
 import subprocess
 import sys
+import tarfile
 from contextlib import closing
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
+from moorage.api.jobs.v1.agent_pb2 import IfExists
 from moorage.api.jobs.v1.states_pb2 import AttemptReason, RunStatus, Runtime
 from moorage_agent.leftovers import Leftovers
+from moorage_agent.runtimes.container_files import writing
+from moorage_agent.runtimes.container_view import ROOT, ContainerView
 from moorage_agent.runtimes.engine import Engine
 from tests.support import leaks
 from tests.support.burning import assert_reads_as_it_burns
@@ -89,6 +94,31 @@ def test_a_repository_does_not_cover_the_images_files_unasked(moorage):
     skipping = {"local_path": "repo", "path": "/etc", "if_exists": "skip"}
     assert moorage.finish("head -c 4 /etc/passwd", image=BUSYBOX, repos=[skipping])[1] == "root"
     assert moorage.finish("cat passwd", image=BUSYBOX, repos=["repo"], working_dir="/workflow")[1] == "mine"
+
+
+def test_later_files_find_what_earlier_ones_have_brought(moorage):
+    moorage.write("tree/own/a", "a").parent.chmod(0o700)
+    (moorage.work / "tree/link").symlink_to("own")
+    moorage.write("b", "b")
+    files = ["tree:/tree", "b:/tree/own/new/b", "b:/tree/link/c"]
+    run, output = moorage.finish("stat -c %a /tree/own", "cat /tree/own/new/b /tree/own/c", image=BUSYBOX, files=files)
+    assert (run.status, output) == (RunStatus.done, "700\nbb")
+    for place, cause in {"/tree/own": "it is a folder", "/tree/own/a/b": "not a directory"}.items():
+        assert cause in moorage.finish("true", image=BUSYBOX, files=["tree:/tree", f"b:{place}"])[0].status_message
+
+
+def test_files_that_do_not_touch_take_one_copy_and_no_read(engine, tmp_path):
+    with tarfile.open(upload := tmp_path / "upload", "w") as archive:
+        archive.add(__file__, ".")
+    client, container = Mock(wraps=engine.client), engine.client.create_container(BUSYBOX, ["true"])["Id"]
+    client.configure_mock(**{name: getattr(engine.client, name) for name in ("base_url", "api_version", "timeout")})
+    places = ("/tmp/a", "/new/b", "/new/c")
+    with writing(client, container) as files:
+        for place in places:
+            files.deliver(upload, place, IfExists.IF_EXISTS_UNSPECIFIED, ROOT)
+    assert all(map(ContainerView(engine.client, container).find, places))
+    assert (client.put_archive.call_count, client.get_archive.call_count) == (1, 0)
+    engine.client.remove_container(container)
 
 
 def test_resources_become_limits(moorage, engine):

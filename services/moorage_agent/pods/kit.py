@@ -17,7 +17,8 @@ from moorage.wire.job_paths import HOME, KIT, LENT, WORKFLOW, is_under, resolve,
 from moorage.wire.pods import START, STOP
 from moorage_agent.pods.transcript import OPENING
 from moorage_agent.runtimes import archives, cluster, default_image
-from moorage_agent.runtimes.container_files import ROOT, add_file
+from moorage_agent.runtimes.container_files import add_file
+from moorage_agent.runtimes.container_view import ROOT
 from moorage_agent.runtimes.conventions import (
     argv_of,
     has_python,

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from moorage.home import is_locked
 from moorage_agent.programs import own_module
 from moorage_agent.runtimes.cluster import NODE_SSH_PORT
-from moorage_agent.runtimes.container_files import ContainerFiles
+from moorage_agent.runtimes.container_files import writing
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.lending import lend_programs
 from moorage_agent.supervision.container_job import DOCKER_ERRORS, explain
@@ -55,8 +55,8 @@ class Door:
         order = self._folder.read_order()
         if order.container and not order.node_key:  # a node has had them from the start
             try:
-                with ContainerFiles(self._engine.client, order.container).writing() as bundle:
-                    lend_programs(bundle)
+                with writing(self._engine.client, order.container) as files:
+                    lend_programs(files.bundle)
             except DOCKER_ERRORS as error:
                 log.warning("cannot lend programs to %s: %s", order.container, explain(error))
         with ExitStack() as stack:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import posixpath
+import tarfile
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +16,9 @@ from moorage.wire.job_paths import KIT, WORKFLOW, at_home, is_under, resolve, wo
 from moorage_agent.runtimes import cluster, default_image
 from moorage_agent.runtimes.accounts import host_account
 from moorage_agent.runtimes.base import Preparation, to_the_end
-from moorage_agent.runtimes.container_files import ROOT, Account, ContainerFiles, add_file
+from moorage_agent.runtimes.container_files import ContainerFiles, add_file, writing
 from moorage_agent.runtimes.container_limits import host_config
+from moorage_agent.runtimes.container_view import ROOT, Account, ContainerView
 from moorage_agent.runtimes.conventions import argv_of, has_prelude, has_python, needs_a_place, starts_where_image_says
 from moorage_agent.runtimes.engine import Engine
 from moorage_agent.runtimes.images import ensure_image
@@ -82,11 +84,12 @@ class ContainerRuntime:
             host_config=host_config(client, job, mapped.groups if mapped else (), scratch),
             use_config_proxy=False,
         )
-        if login:
-            ContainerFiles(client, name).add_account(login, owner)
-        if not is_bare:
-            _add_kit(ContainerFiles(client, name), job.launch, owner)
-        _deliver(ContainerFiles(client, name), job, working_dir, owner)
+        with writing(client, name) as files:
+            if login:
+                files.add_account(login, owner)
+            if not is_bare:
+                _add_kit(files.bundle, job.launch, owner)
+            _deliver(files, job, working_dir, owner)
         order = replace(job.order(), container=name, docker_host=self._engine.host, docker_version=client.api_version)
         prelude = default_image.ACTIVATE if has_python(spec) else ""
         guarded = [mount.path for mount in spec.mounts if mapped]
@@ -100,7 +103,7 @@ class ContainerRuntime:
         if (image["Id"], user) not in self._accounts:
             self._engine.client.create_container(image["Id"], name=name, entrypoint=["true"])
             try:
-                self._accounts[image["Id"], user] = ContainerFiles(self._engine.client, name).account(user)
+                self._accounts[image["Id"], user] = ContainerView(self._engine.client, name).account(user)
             finally:
                 self._engine.remove(name)
         return self._accounts[image["Id"], user]
@@ -126,21 +129,20 @@ def _environment(job: Preparation, image: dict[str, Any], working_dir: str, owne
 
 
 def _is_bare(launch: Launch) -> bool:
-    """It needs only the hostfile, which its shell can write. Docker takes 100 ms to copy anything into a container."""
+    """It needs only the hostfile, which its shell can write, and so is spared a copy."""
     spec = launch.spec
     paths = (spec.working_dir, *(each.path for own in (launch.deliveries, spec.mounts, spec.volumes) for each in own))
     uses_kit = launch.ssh_seed or has_python(spec) or any(is_under(path, KIT) for path in paths)
     return has_prelude(spec) and not uses_kit
 
 
-def _add_kit(files: ContainerFiles, launch: Launch, owner: Account) -> None:
-    with files.writing() as bundle:
-        for file in cluster.kit_files(launch, KIT):
-            add_file(bundle, f"{KIT}/{file.path}", file.text, owner, file.mode)
-        if launch.ssh_seed:
-            lend_programs(bundle)
-        if has_python(launch.spec):
-            default_image.add_shims(bundle, launch.spec.python, owner)
+def _add_kit(bundle: tarfile.TarFile, launch: Launch, owner: Account) -> None:
+    for file in cluster.kit_files(launch, KIT):
+        add_file(bundle, f"{KIT}/{file.path}", file.text, owner, file.mode)
+    if launch.ssh_seed:
+        lend_programs(bundle)
+    if has_python(launch.spec):
+        default_image.add_shims(bundle, launch.spec.python, owner)
 
 
 def _deliver(files: ContainerFiles, job: Preparation, working_dir: str, owner: Account) -> None:

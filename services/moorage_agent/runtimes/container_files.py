@@ -1,8 +1,7 @@
-"""Reading from and writing into a container that has not started."""
+"""Writing into a container."""
 
 from __future__ import annotations
 
-import enum
 import io
 import posixpath
 import stat
@@ -10,76 +9,58 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import islice, takewhile
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, cast
+from typing import IO
 
 import docker
 
 from moorage.api.jobs.v1.agent_pb2 import IfExists
+from moorage.wire.job_paths import is_under
 from moorage_agent.runtimes import archives
+from moorage_agent.runtimes.container_view import ROOT, Account, ContainerView, Found
 from moorage_agent.supervision.job import StartFailure
 
-# Enough for /etc/passwd, and for the first two members of any folder.
-PEEK_SIZE = 1 << 20
-GO_FOLDER_MODE = 1 << 31
 
-
-class Account(NamedTuple):
-    uid: int
-    gid: int
-    home: str
-
-
-ROOT = Account(0, 0, "/root")
-
-
-class Found(enum.Enum):
-    NOTHING = enum.auto()
-    EMPTY_FOLDER = enum.auto()
-    FOLDER = enum.auto()
-    FILE = enum.auto()
+@contextmanager
+def writing(client: docker.APIClient, container: str) -> Iterator[ContainerFiles]:
+    """Docker 20 takes 100 ms for a copy of any size, so what is added waits for the block's end if it can."""
+    with tempfile.TemporaryFile() as file:
+        yield (files := ContainerFiles(client, container, file))
+        files.copy_in()
 
 
 class ContainerFiles:
-    def __init__(self, client: docker.APIClient, container: str) -> None:
+    def __init__(self, client: docker.APIClient, container: str, file: IO[bytes]) -> None:
         self._client = client
         self._container = container
-
-    def account(self, user: str) -> Account:
-        """Resolves `USER[:GROUP]` as Docker will."""
-        name, _, group = user.partition(":")
-        entry = next((row for row in self._table("/etc/passwd", 6) if name in (row[0], row[2])), None)
-        group_entry = next((row for row in self._table("/etc/group", 3) if group == row[0]), None) if group else None
-        if not (entry or name.isdecimal()) or not (group_entry or group.isdecimal() or not group):
-            raise StartFailure(f"The image has no user `{user}`", "creating_container_error")
-        uid, gid, home = (entry[2], entry[3], entry[5]) if entry else (name, "0", "/")
-        return Account(int(uid), int(group_entry[2] if group_entry else group or gid), home)
+        self._view = ContainerView(client, container)
+        self._file = file
+        self.bundle = tarfile.TarFile(fileobj=file, mode="w")
+        """What waits. Docker unpacks it inside the container's root."""
 
     def add_account(self, name: str, owner: Account) -> None:
         """In place of any of the image's with that name or uid."""
-        others = (row for row in self._table("/etc/passwd", 7) if row[0] != name and row[2] != str(owner.uid))
+        others = (row for row in self._view.table("/etc/passwd", 7) if row[0] != name and row[2] != str(owner.uid))
         rows = (*others, (name, "x", str(owner.uid), str(owner.gid), "", owner.home, "/bin/sh"))
-        is_new = self._look_at(owner.home) == Found.NOTHING
-        with self.writing() as bundle:
-            add_file(bundle, "/etc/passwd", "".join(":".join(row) + "\n" for row in rows), ROOT, 0o644)
-            if is_new:
-                add_folder(bundle, owner.home, owner)
+        add_file(self.bundle, "/etc/passwd", "".join(":".join(row) + "\n" for row in rows), ROOT, 0o644)
+        if self._is_missing(owner.home):
+            add_folder(self.bundle, owner.home, owner)
 
     def deliver(self, upload: Path, destination: str, if_exists: IfExists.ValueType, owner: Account) -> None:
-        found = self._look_at(destination)
-        if found in (Found.FOLDER, Found.FILE) and if_exists == IfExists.IF_EXISTS_SKIP:
+        found = self._find(destination)
+        minds_files = if_exists in (IfExists.IF_EXISTS_SKIP, IfExists.IF_EXISTS_FAIL)
+        if found and minds_files and not self._view.is_empty_folder(found):
+            if if_exists == IfExists.IF_EXISTS_FAIL:
+                raise StartFailure(archives.files_in_the_way(destination))
             return
-        if found in (Found.FOLDER, Found.FILE) and if_exists == IfExists.IF_EXISTS_FAIL:
-            raise StartFailure(archives.files_in_the_way(destination))
-        missing = list(
-            takewhile(lambda folder: self._look_at(str(folder)) == Found.NOTHING, PurePosixPath(destination).parents)
-        )
-        with self.writing() as bundle, archives.opened(upload, destination) as archive:
-            for folder in reversed(missing):  # Docker would make them, but for root
-                add_folder(bundle, str(folder), owner)
-            made = {PurePosixPath()} if found in (Found.FOLDER, Found.EMPTY_FOLDER) else set()
+        missing = list(takewhile(self._is_missing, map(str, PurePosixPath(destination).parents)))
+        bundle = self.bundle
+        with archives.opened(upload, destination) as archive:
+            for absent in reversed(missing):  # Docker would make them, but for root
+                add_folder(bundle, absent, owner)
+            made = {PurePosixPath()} if found and found.is_folder else set()
             for path, member in archives.members(archive):
                 if path in made and not member.isdir():
                     raise tarfile.TarError("it is a folder in the image")
@@ -93,52 +74,32 @@ class ContainerFiles:
 
     def hand_over_if_empty(self, folder: str, owner: Account) -> None:
         """Docker makes a missing working directory, but for root."""
-        peek = self._peek(folder)
-        if (
-            peek
-            and not peek[1]["mode"] & stat.S_IWOTH
-            and not peek[1]["linkTarget"]
-            and self._look_at(folder) == Found.EMPTY_FOLDER
-        ):
-            with self.writing() as bundle:
-                add_folder(bundle, folder, owner)
+        found = self._find(folder)
+        if found and found.path == folder and not found.mode & stat.S_IWOTH and self._view.is_empty_folder(found):
+            add_folder(self.bundle, folder, owner)
 
-    @contextmanager
-    def writing(self) -> Iterator[tarfile.TarFile]:
-        """What is added appears in the container. Docker unpacks it inside the container's root."""
-        with tempfile.TemporaryFile() as file:
-            with tarfile.open(fileobj=file, mode="w") as bundle:
-                yield bundle
-            file.seek(0)
-            self._client.put_archive(self._container, "/", file)
+    def copy_in(self) -> None:
+        if not self.bundle.getmembers():
+            return
+        self.bundle.close()
+        self._file.seek(0)
+        self._client.put_archive(self._container, "/", self._file)
+        self._file.seek(0)
+        self._file.truncate()
+        self.bundle = tarfile.TarFile(fileobj=self._file, mode="w")
 
-    def _look_at(self, path: str) -> Found:
-        if (peek := self._peek(path)) is None:
-            return Found.NOTHING
-        archive, facts = peek
-        if facts["linkTarget"] not in ("", path):
-            return self._look_at(facts["linkTarget"])
-        if not facts["mode"] & GO_FOLDER_MODE:
-            return Found.FILE
-        return Found.FOLDER if len(list(islice(archive, 2))) > 1 else Found.EMPTY_FOLDER
+    def _find(self, path: str) -> Found | None:
+        """What waits goes in first if it could change the answer."""
+        links_and_files = (f"/{entry.name}" for entry in self.bundle.getmembers() if not entry.isdir())
+        if self._waits_under(path) or any(is_under(path, each) for each in links_and_files):
+            self.copy_in()
+        return self._view.find(path)
 
-    def _table(self, path: str, columns: int) -> list[list[str]]:
-        peek = self._peek(path)
-        member = peek[0].next() if peek else None
-        content = peek[0].extractfile(member) if peek and member and member.isreg() else None
-        rows = (line.split(":") for line in content.read().decode(errors="replace").splitlines()) if content else ()
-        return [row for row in rows if len(row) >= columns]
+    def _is_missing(self, path: str) -> bool:
+        return not (self._waits_under(path) or self._find(path))
 
-    def _peek(self, path: str) -> tuple[tarfile.TarFile, dict[str, Any]] | None:
-        try:
-            pieces, facts = self._client.get_archive(self._container, path, PEEK_SIZE)
-        except docker.errors.NotFound:
-            return None
-        start = b""
-        with closing(cast("Any", pieces)):
-            while len(start) < PEEK_SIZE and (piece := next(pieces, b"")):
-                start += piece
-        return tarfile.open(fileobj=io.BytesIO(start), mode="r:"), facts or {}
+    def _waits_under(self, path: str) -> bool:
+        return any(is_under(f"/{name}", path.rstrip("/")) for name in self.bundle.getnames())
 
 
 def add_folder(bundle: tarfile.TarFile, path: str, owner: Account) -> None:

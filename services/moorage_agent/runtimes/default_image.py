@@ -5,7 +5,8 @@ from __future__ import annotations
 import tarfile
 
 from moorage.wire.job_paths import KIT
-from moorage_agent.runtimes.container_files import Account, add_file, add_folder
+from moorage_agent.runtimes.container_files import add_file, add_folder
+from moorage_agent.runtimes.container_view import Account
 from moorage_agent.runtimes.pythons import OWN_VERSION
 
 VENV = f"{KIT}/venv"

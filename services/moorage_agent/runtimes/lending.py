@@ -10,7 +10,8 @@ import tarfile
 
 from moorage.wire.job_paths import LENT
 from moorage_agent.programs import find_program
-from moorage_agent.runtimes.container_files import ROOT, add_file
+from moorage_agent.runtimes.container_files import add_file
+from moorage_agent.runtimes.container_view import ROOT
 
 PROGRAMS = ("ssh", "sftp-server", "rsync")
 LIBRARIES = posixpath.join(posixpath.dirname(LENT), "lib")
