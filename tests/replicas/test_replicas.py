@@ -200,6 +200,19 @@ def test_an_envoy_that_is_told_to_stop_finishes_its_requests(moorage, web):
     assert envoy.wait(PATIENCE) == 0
 
 
-def is_open(port):
+def test_a_replica_that_is_told_to_stop_finishes_its_calls(moorage, web):
+    last, sent = moorage.processes[HOSTS[1]], SimpleQueue()
+    with moorage.dial(HOSTS[1], "jobs") as channel:
+        get = channel.stream_unary("/moorage.api.jobs.v1.RunService/GetRun")
+        reply = get.future(iter(sent.get, None), metadata=[("authorization", f"Bearer {moorage.token}")])
+        last.terminate()
+        until(lambda: not is_open(moorage.ports["jobs"], HOSTS[1]), "the listener's end")
+        sent.put(GetRunRequest(project="main", name=web.name).SerializeToString())
+        sent.put(None)
+        assert web.name.encode() in reply.result(PATIENCE)
+    assert last.wait(PATIENCE) == 0
+
+
+def is_open(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0

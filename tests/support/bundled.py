@@ -23,10 +23,11 @@ async def main(layout, network):
         async with wiring.hosting([name], layout, read_settings(layout, {}), network):
             await asyncio.Event().wait()
 
-    everything = asyncio.gather(*map(serve, network.listen))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, everything.cancel)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     with suppress(asyncio.CancelledError):
-        await everything
+        async with asyncio.TaskGroup() as services:  # `gather` would let the first to stop cut the others' grace short
+            for name in network.listen:
+                services.create_task(serve(name))
 
 
 if __name__ == "__main__":
