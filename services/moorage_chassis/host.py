@@ -49,6 +49,8 @@ async def host(chassis: Chassis, service: Service) -> AsyncIterator[None]:
                     leading.cancel()
                     await asyncio.sleep(wiring.shutdown_delay)
                     await asyncio.wait([leading], timeout=RENEW_EVERY)  # or the group would cut its last write short
+                    if wiring.shutdown_delay:  # on a busy machine a caller may not have heard yet
+                        await dispatcher.lull.wait()
             for task in tasks:
                 task.cancel()
     finally:

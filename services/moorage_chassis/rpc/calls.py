@@ -22,6 +22,7 @@ from moorage.wire.channels import TRACE_HEADER
 from moorage.wire.status import from_rpc_error, to_status, trailers_of
 from moorage_chassis.rpc.access import ROLE_FOR, Access, Caller, Claim
 from moorage_chassis.rpc.load import Load
+from moorage_chassis.rpc.lull import Lull
 from moorage_chassis.rpc.passing import Dial, Locator, pass_on, replayed
 from moorage_chassis.rpc.requests import MAX_REPORTED_VALUES, MAX_VALUES, check_request, check_weight, mend_report
 from moorage_chassis.rpc.tokens import Kind
@@ -63,6 +64,7 @@ class Dispatcher:
     world: World
     load: Load
     dial_sibling: Dial
+    lull: Lull = field(default_factory=Lull)
     _streams: set["_Call"] = field(default_factory=set)
     _closing: bool = False
 
@@ -104,6 +106,8 @@ class Dispatcher:
             started, code = asyncio.get_running_loop().time(), "CANCELLED"
             deadline = asyncio.timeout((0 if self._closing else None) if streaming else UNARY_DEADLINE)
             call = _Call(self, rpc, deadline)
+            if permission != OPEN_TO_ALL:  # health checks never pause
+                self.lull.note_call()
             try:
                 async with deadline:
                     if streaming:
