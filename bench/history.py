@@ -37,6 +37,15 @@ def lengthen(moorage: Installation, runs: int) -> None:
         _copy(ledger, copies, of_runs, History.id, *subjects)
         _copy(ledger, copies, Holding.attempt_id.in_(attempt_ids), Holding.attempt_id, Holding.run_id, Holding.run)
         _copy(ledger, copies, IdleTime.attempt_id.in_(attempt_ids), IdleTime.attempt_id)
+        if ledger.name == "postgresql":
+            _settle(ledger)
+
+
+def _settle(engine: Engine) -> None:
+    """PostgreSQL would have done this over time, and would otherwise do it all during the next reading."""
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
+            connection.execute(text(statement))
 
 
 def _copy(engine: Engine, copies: int, originals: ColumnElement[bool], *keys: ColumnElement[str]) -> None:
@@ -49,8 +58,6 @@ def _copy(engine: Engine, copies: int, originals: ColumnElement[bool], *keys: Co
     rows = select(*values).select_from(table.join(numbers, true())).where(originals).order_by(keys[0])
     with engine.begin() as connection:
         connection.execute(insert(table).from_select(columns, rows))
-        if engine.name == "postgresql":  # as its autovacuum would have done over time
-            connection.execute(text(f"ANALYZE {table.name}"))
 
 
 @contextmanager
