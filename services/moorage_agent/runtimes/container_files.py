@@ -25,7 +25,7 @@ from moorage_agent.supervision.job import StartFailure
 
 @contextmanager
 def writing(client: docker.APIClient, container: str) -> Iterator[ContainerFiles]:
-    """Docker 20 takes 100 ms for a copy of any size, so what is added waits for the block's end if it can."""
+    """Docker 20 starts a program for a copy of any size, so what is added waits for the block's end if it can."""
     with tempfile.TemporaryFile() as file:
         yield (files := ContainerFiles(client, container, file))
         files.copy_in()
