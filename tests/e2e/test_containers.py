@@ -5,6 +5,7 @@ import sys
 import tarfile
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -96,15 +97,18 @@ def test_a_repository_does_not_cover_the_images_files_unasked(moorage):
     assert moorage.finish("cat passwd", image=BUSYBOX, repos=["repo"], working_dir="/workflow")[1] == "mine"
 
 
-def test_later_files_find_what_earlier_ones_have_brought(moorage):
+@pytest.mark.parametrize(("first", "later"), [("/opt/t", "/opt/t"), ("/opt/t", "/app/t"), ("/app/t", "/opt/t")])
+def test_later_files_find_what_earlier_ones_have_brought(moorage, engine, first, later):
+    image = engine.make_image("test/linked:1", files={"opt/t": "in the way", "app": Path("opt")})
     moorage.write("tree/own/a", "a").parent.chmod(0o700)
-    (moorage.work / "tree/link").symlink_to("own")
+    (link := moorage.work / "tree/link").unlink(missing_ok=True)
+    link.symlink_to("own")
     moorage.write("b", "b")
-    files = ["tree:/tree", "b:/tree/own/new/b", "b:/tree/link/c"]
-    run, output = moorage.finish("stat -c %a /tree/own", "cat /tree/own/new/b /tree/own/c", image=BUSYBOX, files=files)
+    files = [f"tree:{first}", f"b:{later}/own/new/b", f"b:{later}/link/c"]
+    run, output = moorage.finish("cd /opt/t/own", "stat -c %a .", "cat new/b c", image=image, files=files)
     assert (run.status, output) == (RunStatus.done, "700\nbb")
-    for place, cause in {"/tree/own": "it is a folder", "/tree/own/a/b": "not a directory"}.items():
-        assert cause in moorage.finish("true", image=BUSYBOX, files=["tree:/tree", f"b:{place}"])[0].status_message
+    for place, cause in {"own": "it is a folder", "own/a/b": "not a directory"}.items():
+        assert cause in moorage.finish("true", image=image, files=[files[0], f"b:{later}/{place}"])[0].status_message
 
 
 def test_files_that_do_not_touch_take_one_copy_and_no_read(engine, tmp_path):

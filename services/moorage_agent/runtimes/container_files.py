@@ -37,6 +37,7 @@ class ContainerFiles:
         self._container = container
         self._view = ContainerView(client, container)
         self._file = file
+        self._destinations: list[str] = []
         self.bundle = tarfile.TarFile(fileobj=file, mode="w")
         """What waits. Docker unpacks it inside the container's root."""
 
@@ -50,6 +51,8 @@ class ContainerFiles:
 
     def deliver(self, upload: Path, destination: str, if_exists: IfExists.ValueType, owner: Account) -> None:
         found = self._find(destination)
+        # Through a link it may land on any other path.
+        self._destinations.append("/" if self._view.has_link_on_way(destination) else destination)
         minds_files = if_exists in (IfExists.IF_EXISTS_SKIP, IfExists.IF_EXISTS_FAIL)
         if found and minds_files and not self._view.is_empty_folder(found):
             if if_exists == IfExists.IF_EXISTS_FAIL:
@@ -79,6 +82,7 @@ class ContainerFiles:
             add_folder(self.bundle, folder, owner)
 
     def copy_in(self) -> None:
+        self._destinations.clear()
         if not self.bundle.getmembers():
             return
         self.bundle.close()
@@ -87,16 +91,17 @@ class ContainerFiles:
         self._file.seek(0)
         self._file.truncate()
         self.bundle = tarfile.TarFile(fileobj=self._file, mode="w")
+        self._view = ContainerView(self._client, self._container)
 
     def _find(self, path: str) -> Found | None:
         """What waits goes in first if it could change the answer."""
-        links_and_files = (f"/{entry.name}" for entry in self.bundle.getmembers() if not entry.isdir())
-        if self._waits_under(path) or any(is_under(path, each) for each in links_and_files):
+        is_in_delivery = any(is_under(path, each.rstrip("/")) for each in self._destinations)
+        if is_in_delivery or self._waits_under(path) or self._view.has_link_on_way(path):
             self.copy_in()
         return self._view.find(path)
 
     def _is_missing(self, path: str) -> bool:
-        return not (self._waits_under(path) or self._find(path))
+        return not (self._waits_under(path) or self._view.find(path))
 
     def _waits_under(self, path: str) -> bool:
         return any(is_under(f"/{name}", path.rstrip("/")) for name in self.bundle.getnames())

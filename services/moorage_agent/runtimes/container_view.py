@@ -7,6 +7,7 @@ import tarfile
 from contextlib import closing
 from http import HTTPStatus
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, cast
 
 import docker
@@ -39,11 +40,12 @@ class Found(NamedTuple):
 
 
 class ContainerView:
-    """Docker 20 starts a program to read content, as it does for a copy. `find` needs none."""
+    """Until the next copy into it. Docker 20 starts a program to read content, and none to say what is at a path."""
 
     def __init__(self, client: docker.APIClient, container: str) -> None:
         self._client = client
         self._container = container
+        self._seen: dict[str, Found | None] = {}
 
     def account(self, user: str) -> Account:
         """Resolves `USER[:GROUP]` as Docker will."""
@@ -56,16 +58,14 @@ class ContainerView:
         return Account(int(uid), int(group_entry[2] if group_entry else group or gid), home)
 
     def find(self, path: str) -> Found | None:
-        client = self._client
-        url = f"{client.base_url}/v{client.api_version}/containers/{self._container}/archive"
-        reply = client.head(url, params={"path": path}, timeout=client.timeout)
-        if reply.status_code == HTTPStatus.NOT_FOUND:
-            return None
-        if not reply.ok:
-            self._peek(path)  # raises the cause, for which this reply has no body
-            reply.raise_for_status()
-        facts = decode_json_header(reply.headers["X-Docker-Container-Path-Stat"])
-        return Found(path, facts["mode"]) if facts["linkTarget"] in ("", path) else self.find(facts["linkTarget"])
+        found = self._stat(path)
+        return self.find(found.path) if found and found.path != path else found
+
+    def has_link_on_way(self, path: str) -> bool:
+        for step in map(str, reversed([PurePosixPath(path), *PurePosixPath(path).parents][:-1])):
+            if not (found := self._stat(step)) or found.path != step or not found.is_folder:
+                return bool(found and found.path != step)
+        return False
 
     def is_empty_folder(self, found: Found) -> bool:
         return found.is_folder and len(list(islice(self._peek(found.path) or (), 2))) < 2
@@ -76,6 +76,19 @@ class ContainerView:
         content = archive.extractfile(member) if archive and member and member.isreg() else None
         rows = (line.split(":") for line in content.read().decode(errors="replace").splitlines()) if content else ()
         return [row for row in rows if len(row) >= columns]
+
+    def _stat(self, path: str) -> Found | None:
+        """A link has its own mode."""
+        if path not in self._seen:
+            client = self._client
+            url = f"{client.base_url}/v{client.api_version}/containers/{self._container}/archive"
+            reply = client.head(url, params={"path": path}, timeout=client.timeout)
+            if not reply.ok and reply.status_code != HTTPStatus.NOT_FOUND:
+                self._peek(path)  # raises the cause, for which this reply has no body
+                reply.raise_for_status()
+            facts = decode_json_header(reply.headers["X-Docker-Container-Path-Stat"]) if reply.ok else None
+            self._seen[path] = Found(facts["linkTarget"] or path, facts["mode"]) if facts else None
+        return self._seen[path]
 
     def _peek(self, path: str) -> tarfile.TarFile | None:
         try:
