@@ -9,6 +9,9 @@ import pytest
 from moorage.config.server import Settings
 from moorage.wire.contracts import owner_of, public_services
 from moorage_chassis.db.dialects import READERS
+from moorage_chassis.leader import RENEW_EVERY
+from moorage_chassis.rpc import lull
+from moorage_chassis.rpc.listening import GRACE_AMONG_OTHERS
 from moorage_ledger.collecting import JOURNALS
 from moorage_ledger.limits.store import HEEDERS
 from moorage_server import installing
@@ -131,7 +134,9 @@ def test_each_part_is_served_by_replicas_that_are_replaced_one_at_a_time(things)
         assert service["clusterIP"] == "None"
 
         delay = settings_of(things, pods[part]).shutdown_delay
-        assert DNS_CACHE - deployment["minReadySeconds"] < delay < pods[part]["spec"]["terminationGracePeriodSeconds"]
+        assert DNS_CACHE - deployment["minReadySeconds"] < delay
+        longest_stop = delay + RENEW_EVERY + lull.MOST_LOOKS * lull.LOOK_EVERY + GRACE_AMONG_OTHERS
+        assert longest_stop < pods[part]["spec"]["terminationGracePeriodSeconds"]
 
         command, *arguments = (expanded(each, variables_of(things, pods[part])) for each in container["args"])
         given = serve.make_context(command, arguments).params
