@@ -37,15 +37,15 @@ def lengthen(moorage: Installation, runs: int) -> None:
         _copy(ledger, copies, of_runs, History.id, *subjects)
         _copy(ledger, copies, Holding.attempt_id.in_(attempt_ids), Holding.attempt_id, Holding.run_id, Holding.run)
         _copy(ledger, copies, IdleTime.attempt_id.in_(attempt_ids), IdleTime.attempt_id)
-        if ledger.name == "postgresql":
-            _settle(ledger)
 
 
-def _settle(engine: Engine) -> None:
+def settle(moorage: Installation) -> None:
     """PostgreSQL would have done this over time, and would otherwise do it all during the next reading."""
-    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
-            connection.execute(text(statement))
+    with _database(moorage, "ledger") as engine:
+        if engine.name == "postgresql":
+            with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+                connection.execute(text("VACUUM ANALYZE"))
+                connection.execute(text("CHECKPOINT"))
 
 
 def _copy(engine: Engine, copies: int, originals: ColumnElement[bool], *keys: ColumnElement[str]) -> None:

@@ -117,6 +117,7 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as user:
         await loop.run_in_executor(user, _use, moorage.address, [moorage.token], 0)
         await _await_ledger(cluster)
+        await asyncio.to_thread(history.settle, moorage)
         first = used()
         await asyncio.sleep(RESTING)
         second, tokens = used(), [each.profile.token for each in cluster.users]
