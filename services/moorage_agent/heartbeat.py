@@ -121,19 +121,18 @@ class Heartbeat:
         if self._upgrade and self._upgrade.done():
             upgraded, self._upgrade = self._upgrade.result(), None
             return upgraded
-        if reply.release != releases.running() and not self._upgrade:
+        if not self._upgrade and releases.is_worth_fetching(reply.release, self._host.state):
             self._upgrade = asyncio.create_task(self._fetch_release(reply.release))
         return False
 
     async def _fetch_release(self, release: str) -> bool:
         log.info("upgrading from %s to %s", releases.running(), release)
         try:
-            await releases.download(self._bulk, self._host.state)
+            return await releases.download(self._bulk, self._host.state)
         except (grpc.RpcError, OSError, Problem) as error:
             log.warning("cannot upgrade: %s", from_rpc_error(error) if isinstance(error, grpc.RpcError) else error)
             await asyncio.sleep(RETRY_UPGRADE_AFTER)
             return False
-        return True
 
     async def _retire(self) -> None:
         """The server hears of it last, since it may then install another agent here."""

@@ -7,6 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from moorage_agent.installing import script
 OWN = Path(__file__).resolve().parents[2]
 # A younger one may still be being unpacked.
 SETTLED_AFTER = 3600
+# During a rolling upgrade the replicas name two releases in turn, and each restart breaks the host's tunnels.
+NO_RETURN_FOR = 600
 
 
 @cache
@@ -26,8 +29,15 @@ def running() -> str:
     return (OWN / "RELEASE").read_text()
 
 
-async def download(channel: grpc.aio.Channel, folder: Path) -> None:
-    """Makes the server's release the current one."""
+def is_worth_fetching(release: str, folder: Path) -> bool:
+    with suppress(OSError):
+        if (left := folder / "left").read_text() == release and 0 <= time.time() - left.stat().st_mtime < NO_RETURN_FOR:
+            return False
+    return release != running()
+
+
+async def download(channel: grpc.aio.Channel, folder: Path) -> bool:
+    """Makes the server's release the current one. Returns False if an older replica has sent the running one."""
     script.check_room(folder)
     request = DownloadBundleRequest(**script.platform_facts())
     with tempfile.TemporaryFile() as bundle:
@@ -38,6 +48,11 @@ async def download(channel: grpc.aio.Channel, folder: Path) -> None:
             await asyncio.to_thread(script.unpack, bundle, folder)
         except tarfile.TarError as error:
             raise script.Problem(f"The agent's bundle is damaged: {error}") from None
+    if (folder / "current/RELEASE").read_text() == running():
+        return False
+    with suppress(OSError):  # a full disk
+        (folder / "left").write_text(running())
+    return True
 
 
 def prune(folder: Path) -> None:
