@@ -128,7 +128,7 @@ class Heartbeat:
     async def _fetch_release(self, release: str) -> bool:
         log.info("upgrading from %s to %s", releases.running(), release)
         try:
-            return await releases.download(self._bulk, self._host.state)
+            return await releases.upgrade(self._bulk, self._host.state)
         except (grpc.RpcError, OSError, Problem) as error:
             log.warning("cannot upgrade: %s", from_rpc_error(error) if isinstance(error, grpc.RpcError) else error)
             await asyncio.sleep(RETRY_UPGRADE_AFTER)

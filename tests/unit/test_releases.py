@@ -24,7 +24,7 @@ def fetch(tmp_path, monkeypatch):
             yield SimpleNamespace(data=bundle.getvalue())
 
         monkeypatch.setattr(releases, "InstanceAgentServiceStub", lambda _: SimpleNamespace(DownloadBundle=send))
-        return await releases.download(None, tmp_path)
+        return await releases.upgrade(None, tmp_path)
 
     monkeypatch.setattr(script, "_try", lambda _: SimpleNamespace(returncode=0))
     monkeypatch.setattr(script, "check_room", lambda _: None)

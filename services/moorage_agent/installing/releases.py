@@ -36,8 +36,18 @@ def is_worth_fetching(release: str, folder: Path) -> bool:
     return release != running()
 
 
-async def download(channel: grpc.aio.Channel, folder: Path) -> bool:
-    """Makes the server's release the current one. Returns False if an older replica has sent the running one."""
+async def upgrade(channel: grpc.aio.Channel, folder: Path) -> bool:
+    """Returns False if an older replica has sent the release that is running."""
+    await download(channel, folder)
+    if (folder / "current/RELEASE").read_text() == running():
+        return False
+    with suppress(OSError):  # a full disk
+        (folder / "left").write_text(running())
+    return True
+
+
+async def download(channel: grpc.aio.Channel, folder: Path) -> None:
+    """Makes the server's release the current one."""
     script.check_room(folder)
     request = DownloadBundleRequest(**script.platform_facts())
     with tempfile.TemporaryFile() as bundle:
@@ -48,11 +58,6 @@ async def download(channel: grpc.aio.Channel, folder: Path) -> bool:
             await asyncio.to_thread(script.unpack, bundle, folder)
         except tarfile.TarError as error:
             raise script.Problem(f"The agent's bundle is damaged: {error}") from None
-    if (folder / "current/RELEASE").read_text() == running():
-        return False
-    with suppress(OSError):  # a full disk
-        (folder / "left").write_text(running())
-    return True
 
 
 def prune(folder: Path) -> None:
