@@ -128,8 +128,8 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
         fourth = used()
     cluster.unfinished += ROUNDS
     rests, busy = (second.cores_since(first), fourth.cores_since(third)), third.cores_since(second)
-    job_ms = (third.at - second.at) / ROUNDS * 1000
-    costs = {name: (cores - fmean(rest[name] for rest in rests)) * job_ms for name, cores in busy.items()}
+    round_ms = (third.at - second.at) / ROUNDS * 1000
+    costs = {name: (cores - fmean(rest[name] for rest in rests)) * round_ms for name, cores in busy.items()}
     return Reading(calls, refills, [sum(rest.values()) for rest in rests], costs)
 
 

@@ -30,10 +30,12 @@ def running() -> str:
 
 
 def is_worth_fetching(release: str, folder: Path) -> bool:
+    if release == running():
+        return False
     with suppress(OSError):
         if (left := folder / "left").read_text() == release and 0 <= time.time() - left.stat().st_mtime < NO_RETURN_FOR:
             return False
-    return release != running()
+    return True
 
 
 async def upgrade(channel: grpc.aio.Channel, folder: Path) -> bool:
