@@ -11,6 +11,8 @@ from contextlib import aclosing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from async_timeout import timeout
+
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Ending, Goal, Health, Launch, Probing, Trace
 from moorage.api.jobs.v1.states_pb2 import Runtime
 from moorage_agent import removal
@@ -152,7 +154,8 @@ class Attempt:
         limit = launch.start_timeout.ToTimedelta()
         self._preparing = asyncio.create_task(self._prepare(launch, stale))
         try:
-            order = await asyncio.wait_for(self._preparing, limit.total_seconds())
+            async with timeout(limit.total_seconds()):
+                order = await self._preparing
             if self._is_called_off:
                 return self._called_off()
             await self._host.launcher.launch(replace(order, max_duration=self._max_duration))

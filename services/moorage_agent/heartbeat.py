@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import grpc
+from async_timeout import timeout
 
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest, HeartbeatResponse
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
@@ -99,7 +100,8 @@ class Heartbeat:
                 return RESTART
             if not backoff.failures:
                 with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), reply.interval.ToTimedelta().total_seconds())
+                    async with timeout(reply.interval.ToTimedelta().total_seconds()):
+                        await self._news.wait()
                 self._news.clear()
             await self.survey(afresh=bool(backoff.failures))
             backoff.reset()
@@ -144,9 +146,9 @@ class Heartbeat:
         for attempt in attempts:
             await attempt.ended.wait()
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(
-                asyncio.gather(*(each.delivered.wait() for each in attempts)), DELIVERY_PATIENCE.total_seconds()
-            )
+            async with timeout(DELIVERY_PATIENCE.total_seconds()):
+                for attempt in attempts:
+                    await attempt.delivered.wait()
         await asyncio.to_thread(uninstall.clean, self._config)
         with suppress(grpc.RpcError):
             request = HeartbeatRequest(retired=True)

@@ -23,8 +23,8 @@ from uv import find_uv_bin
 from moorage.errors import FailedPrecondition
 
 LIBRARIES = (
-    "asyncssh", "cryptography", "docker", "googleapis-common-protos", "grpcio", "nvidia-ml-py", "pip",
-    "prometheus-client", "protobuf", "psutil", "uv",
+    "async-timeout", "asyncssh", "cryptography", "docker", "googleapis-common-protos", "grpcio", "nvidia-ml-py",
+    "pip", "prometheus-client", "protobuf", "psutil", "uv",
 )  # fmt: skip
 MACHINES = ("x86_64", "aarch64")
 PIECE_SIZE = 1 << 20

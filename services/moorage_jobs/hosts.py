@@ -45,7 +45,8 @@ class Hosts:
     async def current(self) -> Estate:
         if not self.is_synced:
             try:
-                await asyncio.wait_for(self._synced.wait(), FIRST_SYNC_TIMEOUT)
+                async with asyncio.timeout(FIRST_SYNC_TIMEOUT):
+                    await self._synced.wait()
             except TimeoutError:
                 raise Unavailable("The server knows no hosts until its instances service is up.") from None
         return self.estate

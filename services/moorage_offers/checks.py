@@ -44,7 +44,8 @@ async def account_of(project: str, spec: BackendSpec) -> Account | str:
 async def present_problem(backend: pb.Backend) -> str:
     """Of credentials that once passed, and may have expired."""
     try:
-        answer = await asyncio.wait_for(account_of(backend.project, backend.spec), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            answer = await account_of(backend.project, backend.spec)
     except TimeoutError:
         return "The provider does not answer"
     return answer if isinstance(answer, str) else capitalized(account_problem(backend, answer))

@@ -62,7 +62,8 @@ async def _fetch(source: Source) -> Fetched:
     arguments = ("-m", "moorage_offers.fetch", source.backend, source.version, source.folder)
     process = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=asyncio.subprocess.PIPE)
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), FETCH_LIMIT)
+        async with asyncio.timeout(FETCH_LIMIT):
+            output, _ = await process.communicate()
     except TimeoutError:
         return Fetched(problem=f"The refresh took more than {FETCH_LIMIT} s")
     finally:

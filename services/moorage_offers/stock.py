@@ -41,7 +41,8 @@ class Stocktaker:
 
         async def visit(region: str) -> None:
             try:
-                nodes = await asyncio.wait_for(asyncio.shield(self._count(cluster, region)), PATIENCE)
+                async with asyncio.timeout(PATIENCE):
+                    nodes = await asyncio.shield(self._count(cluster, region))
             except (CloudError, TimeoutError) as error:
                 problems.append(f"{row.type} {region} cannot be searched: {str(error) or 'it does not answer'}")
                 silences.append(not isinstance(error, Refused))

@@ -50,7 +50,9 @@ class Switchboard:
         self._open[attempt_id, most] += 1
         try:
             await self._chassis.db.write(lambda tx: store.add_dial(tx, instance_id, dial, self._chassis.wiring.address))
-            yield _frames_of(await asyncio.wait_for(line.from_host, patience))
+            async with asyncio.timeout(patience):
+                from_host = await line.from_host
+            yield _frames_of(from_host)
         finally:
             del self._lines[dial.id]
             self._open -= {(attempt_id, most): 1}

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+from async_timeout import timeout
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
 from moorage.units import capitalized
@@ -243,7 +244,8 @@ class PodAttempt:
         if not self._kill.is_set():
             await self._signal(terms.stop_signal.removeprefix("SIG"))
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._kill.wait(), terms.stop_grace)
+                async with timeout(terms.stop_grace):
+                    await self._kill.wait()
         while True:
             await self._signal("KILL")
             await asyncio.sleep(LONGEST_PAUSE)

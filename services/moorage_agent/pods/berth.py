@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import grpc
+from async_timeout import timeout
 
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
@@ -76,8 +77,9 @@ class BerthAgent:
     async def _leave(self) -> None:
         await self.let_go.wait()
         with suppress(asyncio.TimeoutError):
-            deliveries = (attempt.delivered.wait() for attempt in self._attempts.values())
-            await asyncio.wait_for(asyncio.gather(*deliveries), DELIVERY_PATIENCE.total_seconds())
+            async with timeout(DELIVERY_PATIENCE.total_seconds()):
+                for attempt in list(self._attempts.values()):
+                    await attempt.delivered.wait()
 
     async def _watch(self) -> None:
         async for batch in follow_assignments(self._control, self._answer):
@@ -132,7 +134,8 @@ class BerthAgent:
             for attempt in self._attempts.values():
                 attempt.presence.hold(bool(backoff.failures))
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._news.wait(), pause)
+                async with timeout(pause):
+                    await self._news.wait()
             self._news.clear()
 
     def _is_alive(self) -> bool:

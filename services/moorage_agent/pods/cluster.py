@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import aiohttp
+from async_timeout import timeout
 
 from moorage.wire.clusters import Way
 from moorage.wire.pods import brief
@@ -68,10 +69,11 @@ class Cluster:
     async def socket(self, path: str, query: Query, protocol: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         options = await self._options(query)
         with _translated():
-            opening = self._session.ws_connect(
-                f"{self._base}/{path}", protocols=[protocol], heartbeat=PING_EVERY, **options
-            )
-            async with await asyncio.wait_for(opening, CALL_TIMEOUT) as socket:
+            async with timeout(CALL_TIMEOUT):
+                socket = await self._session.ws_connect(
+                    f"{self._base}/{path}", protocols=[protocol], heartbeat=PING_EVERY, **options
+                )
+            async with socket:
                 if socket.protocol != protocol:
                     raise ClusterError("the cluster must run Kubernetes 1.30 or newer", 400)
                 yield socket

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import IO
 
 import aiohttp
+from async_timeout import timeout
 
 from moorage.wire.job_paths import LENT
 from moorage.wire.pods import BUSYBOX, JOB, brief
@@ -70,18 +71,14 @@ class Entrance:
 
     async def ask(self, script: str) -> str:
         """Runs it in the job, with BusyBox's programs, and returns what it prints."""
-
-        async def read() -> str:
-            answer = b""
-            async with self.command([BUSYBOX, "sh", "-c", f'PATH={LENT}:"$PATH"; {script}']) as command:
+        answer, argv = b"", [BUSYBOX, "sh", "-c", f'PATH={LENT}:"$PATH"; {script}']
+        try:
+            async with timeout(SCRIPT_TIMEOUT), self.command(argv) as command:
                 async for channel, data in command.output():
                     answer = (answer + data * (channel == STDOUT))[:LONGEST_ANSWER]
-            return answer.decode(errors="replace")
-
-        try:
-            return await asyncio.wait_for(read(), SCRIPT_TIMEOUT)
         except asyncio.TimeoutError:
             raise ClusterError("the pod does not answer") from None
+        return answer.decode(errors="replace")
 
     async def feed(self, container: str, script: str, file: IO[bytes]) -> str:
         """Returns the script's complaint if it fails."""

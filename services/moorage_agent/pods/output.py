@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
+from async_timeout import timeout
+
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import JOB
 from moorage_agent.pods.cluster import Cluster, ClusterError
@@ -42,7 +44,8 @@ class Output:
                     return
                 backoff.reset()
                 with suppress(asyncio.TimeoutError):  # the pod's status trails its log
-                    await asyncio.wait_for(ended.wait(), 1)
+                    async with timeout(1):
+                        await ended.wait()
             except ClusterError as error:
                 if is_last and error.status in (400, 404):
                     break

@@ -7,6 +7,8 @@ import math
 import time
 from contextlib import suppress
 
+from async_timeout import timeout
+
 from moorage.wire import pods
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import Pod
@@ -41,7 +43,8 @@ class TimeLimit:
     async def expiry(self, started: float) -> None:
         while (left := started + (self.seconds or math.inf) - time.time()) > 0:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), left if self.seconds else None)
+                async with timeout(left if self.seconds else None):
+                    await self._changed.wait()
 
     async def keep_deadline(self, cluster: Cluster, pod: Pod, started: float, stop_grace: float) -> None:
         """A cluster lets a pod's deadline be set and lowered, but neither raised nor removed."""

@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from async_timeout import timeout
+
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import Pod
 from moorage_agent.pods.cluster import Cluster, ClusterError
@@ -42,7 +44,8 @@ class PodWatch:
                 for name in list(self._news):
                     self._news.pop(name).set()
                 while True:
-                    version = await asyncio.wait_for(self._follow(version), WATCH_SECONDS * 1.5)
+                    async with timeout(WATCH_SECONDS * 1.5):
+                        version = await self._follow(version)
                     backoff.reset()
             except (ClusterError, asyncio.TimeoutError, ValueError) as error:
                 if not backoff.failures and getattr(error, "status", 0) != EXPIRED:
@@ -65,7 +68,8 @@ class PodWatch:
                 self._news.pop(name, None)
                 yield None
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(news.wait(), LOOK_EVERY)
+                async with timeout(LOOK_EVERY):
+                    await news.wait()
 
     async def is_gone(self, name: str) -> bool:
         """The watch may be behind a pod that has just been made."""

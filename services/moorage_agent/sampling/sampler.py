@@ -10,6 +10,7 @@ from functools import cache
 
 import grpc
 import psutil
+from async_timeout import timeout
 
 from moorage.api.metrics.v1.agent_pb2 import Frame
 from moorage_agent.inventory import Inventory
@@ -68,7 +69,8 @@ class Sampler:
                 if frame.samples:
                     self._outbox.add(frame)
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._retimed.wait(), max(self._interval / 2, due - steady_clock()))
+                async with timeout(max(self._interval / 2, due - steady_clock())):
+                    await self._retimed.wait()
             self._retimed.clear()
 
     def _read(self, gauges: Sequence[Gauge]) -> Frame:

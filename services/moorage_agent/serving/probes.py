@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from urllib.parse import quote
 
+from async_timeout import timeout
+
 from moorage.api.jobs.v1.agent_pb2 import Health
 from moorage.api.jobs.v1.service_spec_pb2 import Probe
 from moorage.units import format_duration
@@ -55,7 +57,8 @@ class Prober:
             connection.sock = await self._connect(port)
             connection.sock.settimeout(limit.total_seconds())
         try:
-            status = await asyncio.wait_for(asyncio.to_thread(self._send, connection), limit.total_seconds())
+            async with timeout(limit.total_seconds()):
+                status = await asyncio.to_thread(self._send, connection)
         except (asyncio.TimeoutError, TimeoutError):
             return f"got no answer in {format_duration(limit)}"
         except OSError as error:

@@ -44,7 +44,8 @@ class Pool:
 
     async def ask(self, question: Question) -> Answer:
         try:
-            await asyncio.wait_for(self._places.acquire(), WAIT_SECONDS)
+            async with asyncio.timeout(WAIT_SECONDS):
+                await self._places.acquire()
         except TimeoutError:
             raise ResourceExhausted("The server's policies are too busy. Try again.", reason="POLICIES_BUSY") from None
         try:
@@ -100,4 +101,5 @@ async def _kill(process: Process) -> None:
     with suppress(ProcessLookupError):
         process.kill()
     with suppress(TimeoutError):  # a child of the policy's may hold its pipes
-        await asyncio.wait_for(process.wait(), 1)
+        async with asyncio.timeout(1):
+            await process.wait()

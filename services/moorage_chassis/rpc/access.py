@@ -102,7 +102,8 @@ class Access:
             return self.judge(claim)
         except Unavailable:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.synced.wait(), FIRST_SYNC_TIMEOUT)
+                async with asyncio.timeout(FIRST_SYNC_TIMEOUT):
+                    await self.synced.wait()
         except (Unauthenticated, PermissionDenied, NotFound) as refusal:
             if refusal.reason in ("TOKEN_MISSING", "TOKEN_REVOKED", "TOKEN_EXPIRED"):
                 raise

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from async_timeout import timeout
 from sqlalchemy.orm import Session
 
 from moorage.api.accounts.v1.internal_pb2 import IssueAgentTokenRequest
@@ -112,7 +113,8 @@ class Stewards:
         assert process.stdin is not None
         process.stdin.close()
         try:
-            await asyncio.wait_for(process.wait(), FAREWELL_PATIENCE)
+            async with timeout(FAREWELL_PATIENCE):
+                await process.wait()
         except TimeoutError:
             process.kill()
 

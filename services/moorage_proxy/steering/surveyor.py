@@ -47,7 +47,8 @@ class Surveyor:
     async def current(self) -> Landscape:
         if self.landscape is None:
             try:
-                await asyncio.wait_for(self._surveyed.wait(), FIRST_SURVEY_TIMEOUT)
+                async with asyncio.timeout(FIRST_SURVEY_TIMEOUT):
+                    await self._surveyed.wait()
             except TimeoutError:
                 raise Unavailable("The server knows no services until its jobs service is up.") from None
         assert self.landscape is not None
