@@ -16,18 +16,13 @@ from moorage_proxy.landscape import Landscape
 from moorage_proxy.steering.surveyor import Surveyor
 from moorage_proxy.switchboard import Switchboard
 
-UNREACHED_HEADER = "x-moorage-unreached"
 DIAL_PATIENCE = 10.0
 MAX_CONNECTIONS_PER_REPLICA = 4096
 PIECE_SIZE = 1 << 18
 
-_NOTICE = b"No replica of the service could be reached.\n"
-_UNREACHED = (
-    f"HTTP/1.1 503 Service Unavailable\r\n{UNREACHED_HEADER}: 1\r\nretry-after: 10\r\nconnection: close\r\n"
-    f"content-length: {len(_NOTICE)}\r\n\r\n"
-).encode() + _NOTICE
-# An empty SETTINGS frame, and a GOAWAY which says that no stream was processed.
-_UNREACHED_HTTP2 = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 00000000 00000000")
+_OPENED = b"HTTP/1.1 200 OK\r\n\r\n"
+_FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n"
+_UNREACHED = b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n"
 
 
 class Relay:
@@ -52,12 +47,10 @@ class Relay:
         broken = OSError, EOFError, asyncio.LimitOverrunError, http.client.HTTPException, MoorageError
         with closing(writer), suppress(*broken, asyncio.CancelledError):
             if (replica := await self._admit(await reader.readuntil(b"\r\n\r\n"))) is None:
-                writer.write(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
-                return
-            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            if not await self._carry(replica, reader, writer):
+                writer.write(_FORBIDDEN)
+            elif not await self._carry(replica, reader, writer):
                 self._surveyor.suspect(replica.attempt_id)
-                await _have_it_retried(reader, writer)
+                writer.write(_UNREACHED)
 
     async def _admit(self, head: bytes) -> ReplicaRecord | None:
         line, _, rest = head.partition(b"\r\n")
@@ -71,7 +64,7 @@ class Relay:
         return replica if is_allowed else None
 
     async def _carry(self, replica: ReplicaRecord, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
-        """Returns whether the replica was reached. Until then, nothing is read from Envoy."""
+        """Returns whether the replica was reached. Only then does the tunnel open, and Envoy send the request."""
         reached = asyncio.Event()
 
         async def from_envoy() -> AsyncIterator[Frame]:
@@ -86,17 +79,11 @@ class Relay:
                 replica.instance_id, replica.attempt_id, target, from_envoy(), *limits
             ) as from_host:
                 async for frame in from_host:
-                    reached.set()
+                    if not reached.is_set():
+                        writer.write(_OPENED)
+                        reached.set()
                     writer.write(frame.data)
                     await writer.drain()
                     if frame.end:
                         break
         return reached.is_set()
-
-
-async def _have_it_retried(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """To Envoy a tunnel is connected from the start, so only an answer can tell it that the request is unseen."""
-    writer.write(_UNREACHED_HTTP2 if await reader.readexactly(4) == b"PRI " else _UNREACHED)
-    async with asyncio.timeout(DIAL_PATIENCE):
-        while await reader.read(PIECE_SIZE):
-            pass

@@ -1,9 +1,5 @@
 """A service that is down takes only its own features with it."""
 
-import signal
-from contextlib import contextmanager
-
-import psutil
 import pytest
 
 from moorage.api.jobs.v1.states_pb2 import RunStatus
@@ -11,19 +7,6 @@ from tests.support.installation import attempt_of
 from tests.support.waiting import until
 
 BYSTANDERS = ("metrics", "proxy", "ledger", "logs")
-
-
-@contextmanager
-def paused(moorage, services):
-    """Worse than dead ones, since their callers get no refusal."""
-    processes = [psutil.Process(moorage.pid(service)) for service in services]
-    try:
-        for process in processes:
-            process.send_signal(signal.SIGSTOP)
-        yield
-    finally:
-        for process in processes:
-            process.send_signal(signal.SIGCONT)
 
 
 def test_runs_start_end_and_stop_without_the_services_that_watch_them_which_then_catch_up(moorage, tmp_path):
@@ -34,7 +17,7 @@ def test_runs_start_end_and_stop_without_the_services_that_watch_them_which_then
         f"seq 3; until [ -e {tmp_path}/go ]; do sleep 0.02; done; seq 4 6; touch {tmp_path}/past", "sleep 600"
     )
     moorage.await_output(before, "3\n")
-    with paused(moorage, BYSTANDERS):
+    with moorage.paused(BYSTANDERS):
         (tmp_path / "go").touch()
         moorage.cli(
             "apply", "-y", "-d", "-f", moorage.task("cat data.txt; seq 400000", name="during", files=["data.txt"])

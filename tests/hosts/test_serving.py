@@ -1,7 +1,12 @@
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from moorage_chassis.envoy.names import REPORT_EVERY
+from moorage_proxy.resources.clusters import KEEP_IDLE_CONNECTIONS
+from moorage_proxy.steering.envoys import QUIET_REPORTS
 from tests.hosts.conftest import BUSYBOX
 from tests.support.machines import SERVER
 from tests.support.serving import APP, Served
@@ -12,15 +17,50 @@ def replicas_in(answers):
     return {json.loads(each)["replica"] for each in answers}
 
 
-def test_a_replica_is_reached_directly_where_that_works_and_else_through_its_host(cluster):
-    web = Served(cluster, instances=["lab-0"], env=["BIND=0.0.0.0"]).apply().ready()
-    assert web.traffic.urls == [f"https://{SERVER}:{web.port}{web.path}/"]
-    until(lambda: not web.traffic.tunnelled_replicas, "a direct way")
-    assert replicas_in(web.fetch()) == {"0"}
+def block(machine, ports):
+    """Connections that are open go on."""
+    machine.drop("cut", incoming=f"tcp dport {{ {', '.join(map(str, ports))} }} tcp flags syn iif != lo")
 
-    cluster.hosts[0].drop("cut", incoming=f"tcp dport {web.run.deployment.replicas[0].port} iif != lo")
-    until(lambda: web.traffic.tunnelled_replicas, "a tunnel")
-    assert replicas_in(web.fetch()) == {"0"}
+
+def test_a_replica_is_reached_directly_or_through_its_host_and_without_proxy_any_way_that_is_left(cluster):
+    web = Served(cluster, instances=["lab-0", "lab-1"], replicas=3, env=["BIND=0.0.0.0"]).apply().ready()
+    (url,) = web.traffic.urls
+    assert url == f"https://{SERVER}:{web.port}{web.path}/"
+    until(lambda: not web.traffic.tunnelled_replicas, "direct ways")
+    replicas = web.run.deployment.replicas
+    ports, everyone = [each.port for each in replicas], {"0", "1", "2"}
+    on_the_second = {str(each.number) for each in replicas if each.instance == "lab-1"}
+
+    block(cluster.hosts[0], ports)
+    until(lambda: set(map(str, web.traffic.tunnelled_replicas)) == everyone - on_the_second, "tunnels")
+    assert replicas_in(web.fetch(count=50)) == everyone
+    time.sleep(KEEP_IDLE_CONNECTIONS.total_seconds() + 1)  # or a tunnel that is still open would be used
+    with cluster.without_relay():
+        assert replicas_in(web.fetch(count=20, url=url)) == on_the_second
+
+    block(cluster.hosts[1], ports)
+    until(lambda: len(web.traffic.tunnelled_replicas) == len(replicas), "only tunnels")
+    with cluster.paused(["server"]), cluster.without_relay():
+        for machine in cluster.hosts:
+            machine.mend()
+        assert replicas_in(web.fetch(count=3, url=url)) <= everyone
+
+
+def test_a_request_is_waited_for_though_its_replica_has_since_been_given_a_tunnel(cluster):
+    web, (gate, _) = Served(cluster, instances=["lab-0"], env=["BIND=0.0.0.0"]).apply().ready(), cluster.gate()
+    until(lambda: not web.traffic.tunnelled_replicas, "a direct way")
+    with ThreadPoolExecutor() as pool:
+        try:
+            slow = pool.submit(web.fetch, f"/?gate=/mnt/{gate.name}")
+            until(lambda: web.traffic.in_flight, "its arrival")
+            block(cluster.hosts[0], [web.run.deployment.replicas[0].port])
+            until(lambda: web.traffic.tunnelled_replicas, "a tunnel")
+            web.apply(instances=["lab-1"])
+            until(lambda: "draining" in web.phases.values(), "its drain")
+            time.sleep((QUIET_REPORTS + 2) * REPORT_EVERY)  # in which an uncounted request would lose its replica
+        finally:
+            gate.touch()
+        assert replicas_in(slow.result()) == {"0"}
 
 
 def test_a_service_behind_ssh_answers_and_streams_and_a_cut_off_host_is_passed_over(cluster):

@@ -175,6 +175,28 @@ class Installation:
     def pid(self, process):
         return int((self.home / f"{process}.pid").read_text())
 
+    @contextmanager
+    def paused(self, processes):
+        """Worse than dead ones, since their callers get no refusal."""
+        pids = [self.pid(process) for process in processes]
+        try:
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
+
+    @contextmanager
+    def without_relay(self):
+        """Envoy finds nothing where tunnels open, as when no proxy runs."""
+        socket = self.home / "run/relay.sock"
+        away = socket.rename(socket.with_suffix(".away"))
+        try:
+            yield
+        finally:
+            away.rename(socket)
+
     def kill(self, process):
         os.kill(self.pid(process), signal.SIGKILL)
         until(lambda: not is_locked(self.home / f"{process}.pid"), f"the end of {process}")

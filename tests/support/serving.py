@@ -100,11 +100,11 @@ class Served:
     def ask(self, path="/", **options):
         return ask(self.port, self.path + path, **{"token": self.moorage.token, **options})
 
-    def fetch(self, path="/", count=1):
+    def fetch(self, path="/", count=1, url=""):
         """The lines of its replies, over HTTPS, from inside a lab."""
         lab = self.moorage
         trust, header = ("--cacert", lab.home / "keys/ca.crt"), f"Authorization: Bearer {lab.token}"
-        urls = [self.traffic.urls[0] + path[1:]] * count
+        urls = [(url or self.traffic.urls[0]) + path[1:]] * count
         return lab.run("curl", "-sf", "-w", "\n", *trust, "-H", header, *urls).out.splitlines()
 
     @contextmanager

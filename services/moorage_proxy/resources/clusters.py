@@ -1,5 +1,6 @@
 """A service's clusters and their endpoints, and the checks that tell whether Envoy reaches a replica."""
 
+from collections import defaultdict
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -17,11 +18,10 @@ from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.google.protobuf import Struct
 
 from moorage_proxy.landscape import GRPC, HTTP, PROMPTS
-from moorage_proxy.resources import messages
+from moorage_proxy.resources import messages, tunnels
 from moorage_proxy.resources.packing import NAMESPACE, cached, resource
 from moorage_proxy.steering.snapshot import Kind, Resource
 
-TUNNELS = "tunnels"
 CONNECT_TIMEOUT = timedelta(seconds=2)
 # Below what servers allow, gunicorn's 2 s being the least, or one may close a connection just as it is used again.
 KEEP_IDLE_CONNECTIONS = timedelta(seconds=1.5)
@@ -32,6 +32,8 @@ OVERLOAD = 150
 RING_SIZE = 4096
 # One healthy endpoint then takes all requests, however many are degraded or idle.
 ALL_TO_THE_HEALTHY = 1_000_000
+# Envoy's priorities.
+USUAL, SPARE = 0, 1
 
 _AS_TUNNEL = {"tunnel": True}
 
@@ -47,6 +49,7 @@ class Target(NamedTuple):
     may_tunnel: bool
     takes_requests: bool
     is_suspect: bool
+    """Its tunnel has lately failed to open."""
 
 
 @cached
@@ -59,7 +62,7 @@ def service_cluster(name: str) -> Resource:
 def endpoints(name: str, targets: tuple[Target, ...]) -> Resource:
     policy = endpoint.ClusterLoadAssignmentPolicy(overprovisioning_factor=ALL_TO_THE_HEALTHY)
     head = bytes(endpoint.ClusterLoadAssignment(cluster_name=name, policy=policy))
-    return resource(Kind.ENDPOINTS, name, b"".join([head, *map(_locality, targets)]))
+    return resource(Kind.ENDPOINTS, name, b"".join([head, *map(_ways, targets)]))
 
 
 @cached
@@ -94,7 +97,7 @@ def _nameless_cluster(kind: str) -> bytes:
     plain = core.TransportSocket(name="raw", typed_config=Packed.pack(raw.RawBuffer()))
     transport = internal.InternalUpstreamTransport(passthrough_metadata=[own_metadata], transport_socket=plain)
     tunnel = cluster.ClusterTransportSocketMatch(
-        name=TUNNELS,
+        name="tunnel",
         match=Struct.from_dict(_AS_TUNNEL),
         transport_socket=core.TransportSocket(name="internal", typed_config=Packed.pack(transport)),
     )
@@ -120,11 +123,14 @@ def _nameless_cluster(kind: str) -> bytes:
 
 
 @cached
-def _locality(target: Target) -> bytes:
-    """A way that is not in use stays listed, as draining, since Envoy counts the requests only of what is listed."""
+def _ways(target: Target) -> bytes:
+    """A way that is not in use stays listed, as draining, since Envoy counts the requests only of what is listed.
 
-    def way(address: core.Address, *, is_used: bool, **extra: Any) -> endpoint.LbEndpoint:
-        status = core.HealthStatus.DEGRADED if target.is_suspect and not target.is_direct else core.HealthStatus.HEALTHY
+    An address that fails its check is a spare way, for it may answer again while no proxy is there to say so.
+    """
+
+    def way(address: core.Address, *, is_used: bool = True, **extra: Any) -> endpoint.LbEndpoint:
+        status = core.HealthStatus.DEGRADED if target.is_suspect else core.HealthStatus.HEALTHY
         fields = {"envoy.lb": {"hash_key": target.attempt_id}, **extra}
         return endpoint.LbEndpoint(
             endpoint=endpoint.Endpoint(address=address),
@@ -132,12 +138,13 @@ def _locality(target: Target) -> bytes:
             metadata=core.Metadata(filter_metadata={key: Struct.from_dict(each) for key, each in fields.items()}),
         )
 
-    ways = []
+    ways: defaultdict[int, list[endpoint.LbEndpoint]] = defaultdict(list)
     if target.address:
-        ways.append(way(messages.tcp_address(target.address, target.port), is_used=target.is_direct))
+        ways[USUAL if target.is_direct else SPARE].append(way(messages.tcp_address(target.address, target.port)))
     if target.may_tunnel:
-        inner = core.EnvoyInternalAddress(server_listener_name=TUNNELS, endpoint_id=target.attempt_id)
+        entrance = messages.internal_address(tunnels.ENTRANCE, target.attempt_id)
         extra = {"envoy.transport_socket_match": _AS_TUNNEL, NAMESPACE: {"attempt": target.attempt_id}}
-        ways.append(way(core.Address(envoy_internal_address=inner), is_used=not target.is_direct, **extra))
-    own = endpoint.LocalityLbEndpoints(locality=core.Locality(sub_zone=target.attempt_id), lb_endpoints=ways)
-    return bytes(endpoint.ClusterLoadAssignment(endpoints=[own]))
+        ways[USUAL].append(way(entrance, is_used=not target.is_direct, **extra))
+    own = core.Locality(sub_zone=target.attempt_id)
+    groups = [endpoint.LocalityLbEndpoints(locality=own, lb_endpoints=ways[each], priority=each) for each in ways]
+    return bytes(endpoint.ClusterLoadAssignment(endpoints=groups))

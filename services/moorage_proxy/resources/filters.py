@@ -29,6 +29,7 @@ from moorage_proxy.resources.packing import NAMESPACE, cached_few
 
 SIZE, MODEL, SCRIPT, WAIT = "size", "model", "script", "wait"
 RETRY_AFTER = "10"
+UNREACHED = "No replica of the service could be reached."
 # The proxy service refuses a request in time. This is for one that cannot be heard.
 WAIT_MARGIN = timedelta(seconds=10)
 
@@ -156,5 +157,5 @@ def _replies(limits: Limits) -> Iterator[http.ResponseMapper]:
     as_json = core.SubstitutionFormatString(text_format_source=as_it_is, content_type="application/json")
     yield reply(no_model, json.dumps({"error": _NO_SUCH_MODEL}), body_format_override=as_json)
     yield reply(flagged("NR"), "No service is at this address. `moorage get RUN` shows where one is.")
-    yield reply(flagged("UH", "UF"), "No replica of the service could be reached.", headers_to_add=later)
+    yield reply(flagged("UH", "UF"), UNREACHED, headers_to_add=later)
     yield reply(flagged("UAEX"), "", headers_to_add=later)

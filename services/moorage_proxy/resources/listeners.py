@@ -2,17 +2,13 @@
 
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.listener import v3 as listener
-from envoy_data_plane.envoy.extensions.filters.network.tcp_proxy import v3 as tcp_proxy
 from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
-from envoy_data_plane.google.protobuf import Any as Packed
 
 from moorage_chassis.envoy.limits import HEADERS_TIMEOUT
-from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_proxy.landscape import Keys
 from moorage_proxy.policy import Limits, Listening
 from moorage_proxy.resources import filters, guards, messages
-from moorage_proxy.resources.clusters import TUNNELS
-from moorage_proxy.resources.packing import NAMESPACE, cached, cached_few, resource
+from moorage_proxy.resources.packing import cached, cached_few, resource
 from moorage_proxy.steering.snapshot import DOMAINS, HTTP_LISTENER, HTTPS_LISTENER, PATHS, Kind, Resource
 
 
@@ -44,27 +40,6 @@ def secure_domains(listening: Listening, limits: Limits, credential: str, hostna
     head.listener_filters.append(messages.tls_inspector())
     body = b"".join([bytes(head), *(_secure_chain(hostname, limits, credential) for hostname in hostnames)])
     return resource(Kind.LISTENER, HTTPS_LISTENER, body, *_needs(DOMAINS), *((Kind.SECRET, each) for each in hostnames))
-
-
-@cached_few
-def tunnels(credential: str) -> Resource:
-    """Turns a connection to a replica into a CONNECT request to the relay."""
-    tunnelling = tcp_proxy.TcpProxyTunnelingConfig(
-        hostname=f"%DYNAMIC_METADATA({NAMESPACE}:attempt)%:1",
-        headers_to_add=[filters.header("authorization", f"Bearer {credential}")],
-    )
-    proxy = tcp_proxy.TcpProxy(
-        stat_prefix=TUNNELS,
-        cluster=RELAY_CLUSTER,
-        tunneling_config=tunnelling,
-        idle_timeout=messages.NEVER,
-        max_connect_attempts=3,
-    )
-    chain = listener.FilterChain(filters=[listener.Filter(name="tcp", typed_config=Packed.pack(proxy))])
-    own = listener.Listener(
-        name=TUNNELS, internal_listener=listener.ListenerInternalListenerConfig(), filter_chains=[chain]
-    )
-    return resource(Kind.LISTENER, TUNNELS, own)
 
 
 @cached

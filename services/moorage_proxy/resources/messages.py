@@ -32,6 +32,11 @@ def tcp_address(host: str, port: int) -> core.Address:
     return core.Address(socket_address=core.SocketAddress(address=host, port_value=port))
 
 
+def internal_address(listener_name: str, endpoint_id: str = "") -> core.Address:
+    inner = core.EnvoyInternalAddress(server_listener_name=listener_name, endpoint_id=endpoint_id)
+    return core.Address(envoy_internal_address=inner)
+
+
 def only_endpoint(name: str, address: core.Address) -> endpoint.ClusterLoadAssignment:
     own = endpoint.LbEndpoint(endpoint=endpoint.Endpoint(address=address))
     return endpoint.ClusterLoadAssignment(

@@ -19,7 +19,7 @@ from moorage_proxy.landscape import (
     takes_requests,
 )
 from moorage_proxy.policy import Limits, Listening
-from moorage_proxy.resources import clusters, guards, listeners, routes, tables
+from moorage_proxy.resources import clusters, guards, listeners, routes, tables, tunnels
 from moorage_proxy.resources.clusters import Target
 from moorage_proxy.resources.routes import Destination
 from moorage_proxy.steering.snapshot import DOMAINS, PASSING, PATHS, Kind, Resource, Snapshot
@@ -66,9 +66,9 @@ class _Rendering:
         return Destination(record.id, record.project, record.name, ingress, site.is_warm, self._viewer.limits)
 
     def _clusters(self) -> Iterator[Resource]:
-        yield listeners.tunnels(self._viewer.credential)
+        yield from tunnels.resources(self._viewer.credential)
         for site in self._sites.values():
-            targets = tuple(map(self._target, site.record.replicas))
+            targets = self._targets(site)
             for name in site.clusters:
                 yield clusters.service_cluster(name)
                 yield clusters.endpoints(name, targets)
@@ -93,12 +93,18 @@ class _Rendering:
         else:
             yield clusters.check(check_name(replica, HOST_CHECK), health.outer_address, health.beacon_port, attempt_id)
 
+    def _targets(self, site: Site) -> tuple[Target, ...]:
+        """A suspect is passed over only if there is another, since the balancer of prompts would choose none."""
+        targets = tuple(map(self._target, site.record.replicas))
+        has_other = any(each.takes_requests and not each.is_suspect for each in targets)
+        return targets if has_other else tuple(each._replace(is_suspect=False) for each in targets)
+
     def _target(self, replica: ReplicaRecord) -> Target:
         health, attempt_id, is_here = replica.health, replica.attempt_id, self._is_here(replica)
         address = health.address if is_here else health.outer_address * self._is_proven(replica)
         is_direct = is_here or bool(address and self._viewer.checks.get(check_name(replica, PORT_CHECK)))
         self._tunnelled.update([attempt_id] * (not is_direct))
-        is_suspect = attempt_id in self._landscape.suspects
+        is_suspect = not is_direct and attempt_id in self._landscape.suspects
         return Target(attempt_id, address, health.port, is_direct, not is_here, takes_requests(replica), is_suspect)
 
     def _guards(self) -> Iterator[Resource]:

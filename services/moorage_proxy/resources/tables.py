@@ -6,6 +6,7 @@ from functools import cache
 
 from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.retry.host.previous_hosts import v3 as previous_hosts
+from envoy_data_plane.envoy.extensions.retry.priority.previous_priorities import v3 as previous_priorities
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google.protobuf import Any as Packed
 from envoy_data_plane.xds.core import v3 as xds
@@ -14,10 +15,10 @@ from envoy_data_plane.xds.type.matcher import v3 as tree
 from moorage.api.proxy.envoy.discovery_pb2 import VirtualHosts
 from moorage_proxy import landscape
 from moorage_proxy.policy import Limits
-from moorage_proxy.relay import UNREACHED_HEADER
 from moorage_proxy.resources import filters, routes
 from moorage_proxy.resources.packing import cached, cached_few, resource
 from moorage_proxy.resources.routes import Destination
+from moorage_proxy.resources.tunnels import UNREACHED_HEADER
 from moorage_proxy.steering.snapshot import Kind, Resource
 
 RETRIES = 5
@@ -110,15 +111,17 @@ def _host_head(hostname: str) -> bytes:
 
 @cache
 def _retries() -> bytes:
-    """Only where no replica can have seen the request."""
+    """Only where no replica can have seen the request. The last try takes a spare way, if there is one."""
     elsewhere = route.RetryPolicyRetryHostPredicate(
         name="elsewhere", typed_config=Packed.pack(previous_hosts.PreviousHostsPredicate())
     )
+    spare = previous_priorities.PreviousPrioritiesConfig(update_frequency=RETRIES)
     policy = route.RetryPolicy(
         retry_on="connect-failure,refused-stream,reset-before-request,retriable-headers",
         retriable_headers=[route.HeaderMatcher(name=UNREACHED_HEADER, present_match=True)],
         num_retries=RETRIES,
         retry_host_predicate=[elsewhere],
+        retry_priority=route.RetryPolicyRetryPriority(name="spare", typed_config=Packed.pack(spare)),
         host_selection_retry_max_attempts=20,
         retry_back_off=route.RetryPolicyRetryBackOff(base_interval=timedelta(milliseconds=10)),
     )
