@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from moorage_chassis.envoy.names import REPORT_EVERY
-from moorage_proxy.resources.clusters import KEEP_IDLE_CONNECTIONS
 from moorage_proxy.steering.envoys import QUIET_REPORTS
 from tests.hosts.conftest import BUSYBOX
 from tests.support.machines import SERVER
@@ -34,7 +33,7 @@ def test_a_replica_is_reached_directly_or_through_its_host_and_without_proxy_any
     block(cluster.hosts[0], ports)
     until(lambda: set(map(str, web.traffic.tunnelled_replicas)) == everyone - on_the_second, "tunnels")
     assert replicas_in(web.fetch(count=50)) == everyone
-    time.sleep(KEEP_IDLE_CONNECTIONS.total_seconds() + 1)  # or a tunnel that is still open would be used
+    time.sleep(3)  # until Envoy has closed its idle tunnels
     with cluster.without_relay():
         assert replicas_in(web.fetch(count=20, url=url)) == on_the_second
 
