@@ -21,6 +21,7 @@ from moorage_gateway.known_fields import lua_script
 from moorage_gateway.parts import (
     NEVER,
     PAGES_CLUSTER,
+    TUNNELS_NAME,
     Json,
     certificate,
     extension,
@@ -53,10 +54,13 @@ def build(config: Mapping[str, Any]) -> Json:
         "name": "api",
         "address": tcp_address(config["host"], config["port"]),
         "enable_reuse_port": False,  # or a second server would share the port without a word
-        "filter_chains": [{"filters": serve, "transport_socket": _tls(*config["shown"]) if config["tls"] else None}],
+        "listener_filters": [extension("sni", "extensions.filters.listener.tls_inspector.v3.TlsInspector")],
+        "filter_chains": [
+            {"filters": serve, "transport_socket": _tls(*config["shown"]) if config["tls"] else None},
+            {**own, "filters": [_tunnels_manager()], "filter_chain_match": {"server_names": [TUNNELS_NAME]}},
+        ],
     }
     if config["tls"] and config["shown"] != config["own"]:
-        api["listener_filters"] = [extension("sni", "extensions.filters.listener.tls_inspector.v3.TlsInspector")]
         api["filter_chains"].append({**own, "filter_chain_match": {"server_names": [OWN_NAME]}})
     # A forwarded port is open to every account on its host, and another program could take its place.
     hosts = {"name": "hosts", "address": socket_addresses(config["hosts"])[0], "filter_chains": [own]}
@@ -72,24 +76,36 @@ def build(config: Mapping[str, Any]) -> Json:
 
 
 def _connection_manager(retry: Json | None) -> Json:
-    router = extension("router", "extensions.filters.http.router.v3.Router")
     script = {"inline_string": lua_script(public_services())}
+    filters = [
+        extension("grpc_web", "extensions.filters.http.grpc_web.v3.GrpcWeb"),
+        extension("known_fields", "extensions.filters.http.lua.v3.Lua", default_source_code=script),
+        _transcoder(),
+    ]
+    return _manager("api", list(_routes(retry)), filters)
+
+
+def _tunnels_manager() -> Json:
+    """For joined Envoys, whose credentials the relay checks.
+
+    The API delays each close, so that an upload can read its refusal. That would cut off a tunnel's slow reader.
+    """
+    route = {"match": {"connect_matcher": {}}, "route": {"cluster": RELAY_CLUSTER, "timeout": NEVER}}
+    return _manager("joined", [route], [], upgrade_configs=[{"upgrade_type": "CONNECT"}], delayed_close_timeout=NEVER)
+
+
+def _manager(name: str, routes: list[Json], filters: list[Json], **more: Any) -> Json:
     return extension(
         "http",
         "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
-        stat_prefix="api",
+        stat_prefix=name,
         stream_idle_timeout=NEVER,
         request_headers_timeout=seconds(HEADERS_TIMEOUT),
         http2_protocol_options=http2(MAX_STREAMS, PING_AFTER),
         generate_request_id=False,
-        route_config={"virtual_hosts": [{"name": "api", "domains": ["*"], "routes": list(_routes(retry))}]},
-        http_filters=[
-            extension("grpc_web", "extensions.filters.http.grpc_web.v3.GrpcWeb"),
-            extension("known_fields", "extensions.filters.http.lua.v3.Lua", default_source_code=script),
-            _transcoder(),
-            router,
-        ],
-        upgrade_configs=[{"upgrade_type": "CONNECT", "filters": [router]}],
+        route_config={"virtual_hosts": [{"name": name, "domains": ["*"], "routes": routes}]},
+        http_filters=[*filters, extension("router", "extensions.filters.http.router.v3.Router")],
+        **more,
     )
 
 
@@ -112,8 +128,6 @@ def _routes(retry: Json | None) -> Iterator[Json]:
     # After a restart, Envoy may still hold a connection to the console that has gone.
     pages = {"cluster": PAGES_CLUSTER, "timeout": NEVER, "retry_policy": RETRY}
     yield from ({"match": match, "route": pages} for match in ({"path": "/"}, {"path_separated_prefix": ROOT}))
-    # The tunnels of joined Envoys. The relay checks their credentials.
-    yield {"match": {"connect_matcher": {}}, "route": {"cluster": RELAY_CLUSTER, "timeout": NEVER}}
     yield {"match": {"prefix": "/"}, "direct_response": {"status": 404, "body": {"inline_string": NOT_FOUND}}}
 
 

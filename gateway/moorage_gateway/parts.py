@@ -10,6 +10,8 @@ from moorage_chassis.rpc import addresses
 Json = dict[str, Any]
 
 NEVER = "0s"
+# What a joined Envoy asks for in TLS, to reach the part of the API's port that takes tunnels.
+TUNNELS_NAME = "tunnels.moorage.internal"
 PAGES_CLUSTER = "pages"
 """The console's HTTP server."""
 _UPSTREAM_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
@@ -37,7 +39,7 @@ def certificate(chain: str, key: str) -> Json:
     return {"certificate_chain": {"filename": chain}, "private_key": {"filename": key}}
 
 
-def upstream_tls(name: str, ca: Json, protocol: str, own: str = "") -> Json:
+def upstream_tls(name: str, ca: Json, protocol: str, own: str = "", *, asked_for: str = "") -> Json:
     """It trusts only that CA's certificate for `name`. `own` is a file with a key and its certificate."""
     trust = {"trusted_ca": ca, "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": name}}]}
     context = {
@@ -46,7 +48,10 @@ def upstream_tls(name: str, ca: Json, protocol: str, own: str = "") -> Json:
         "tls_certificates": [certificate(own, own)] if own else [],
     }
     return extension(
-        "tls", "extensions.transport_sockets.tls.v3.UpstreamTlsContext", sni=name, common_tls_context=context
+        "tls",
+        "extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+        sni=asked_for or name,
+        common_tls_context=context,
     )
 
 

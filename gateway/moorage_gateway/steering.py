@@ -8,7 +8,7 @@ from typing import Any
 
 from moorage.wire.channels import OWN_NAME
 from moorage_chassis.envoy import names
-from moorage_gateway.parts import Json, cluster, extension, socket_addresses, upstream_tls
+from moorage_gateway.parts import TUNNELS_NAME, Json, cluster, extension, socket_addresses, upstream_tls
 
 # The API must come up whether or not the proxy service does.
 FROM_PROXY_WITHOUT_WAITING = {"ads": {}, "initial_fetch_timeout": "0.001s"}
@@ -53,7 +53,13 @@ def steered(resources: Json, credential: str, listening: Mapping[str, Any], *mor
 
 
 def joined(config: Mapping[str, Any]) -> Json:
-    clusters = [_server(names.PROXY_CLUSTER, config, "h2"), _server(names.RELAY_CLUSTER, config, "http/1.1")]
+    ca, place = {"inline_string": config["ca"]}, socket_addresses(config["server"])
+    api = cluster(names.PROXY_CLUSTER, place, is_http2=True, pings=PING_AFTER)
+    tunnels = cluster(names.RELAY_CLUSTER, place, is_http2=False)  # HTTP/2 loses the last bytes of a slow one
+    clusters = [
+        _looked_up(api, upstream_tls(OWN_NAME, ca, "h2") if config["tls"] else None),
+        _looked_up(tunnels, upstream_tls(OWN_NAME, ca, "http/1.1", asked_for=TUNNELS_NAME)),
+    ]
     return steered({"clusters": clusters}, config["credential"], config["listening"])
 
 
@@ -74,10 +80,5 @@ def _statistics(more: Iterable[str]) -> Json:
     }
 
 
-def _server(name: str, config: Mapping[str, Any], protocol: str) -> Json:
-    return {
-        **cluster(name, socket_addresses(config["server"]), is_http2=protocol == "h2", pings=PING_AFTER),
-        "type": "LOGICAL_DNS",
-        "dns_lookup_family": "V4_PREFERRED",
-        "transport_socket": upstream_tls(OWN_NAME, {"inline_string": config["ca"]}, protocol) if config["ca"] else None,
-    }
+def _looked_up(server: Json, tls: Json | None) -> Json:
+    return {**server, "type": "LOGICAL_DNS", "dns_lookup_family": "V4_PREFERRED", "transport_socket": tls}

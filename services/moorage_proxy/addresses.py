@@ -37,7 +37,7 @@ def problems_of(site: Site, landscape: Landscape) -> Iterator[str]:
 
 def _server(policy: Policy) -> str:
     host, _, port = policy.api_address.rpartition(":")
-    return f"http{'s' * bool(policy.api_ca)}://{host}:{int(port) + 1}"
+    return f"http{'s' * policy.api_has_tls}://{host}:{int(port) + 1}"
 
 
 def _origin(hostname: str, policy: Policy, *, https: bool) -> str:

@@ -31,7 +31,7 @@ class Policy:
     wake_queue: int
     api_address: str
     api_ca: str
-    """Empty without TLS."""
+    api_has_tls: bool
     relay: str
     """Where the relay listens."""
     acme_directory: str

@@ -24,13 +24,14 @@ CHECK_EVERY = 3.0
 
 def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn:
     ticket = _ticket(token)
-    ca = ssl.DER_cert_to_PEM_cert(ticket.ca) if ticket.ca else ""
+    ca, tls = ssl.DER_cert_to_PEM_cert(ticket.ca), ticket.tls
     for key, port in ports.items():
         check_port(host, port, f"--{key.replace('_', '-')} chooses another")
-    connection = Connection(Profile(ticket.address, ticket.credential, tls=bool(ca), ca=ca, own_ca=bool(ca)), say)
+    connection = Connection(Profile(ticket.address, ticket.credential, tls=tls, ca=ca * tls, own_ca=tls), say)
     _check(connection)  # Envoy would try for ever without a word
-    config = {"server": ticket.address, "ca": ca, "credential": ticket.credential, "listening": {"host": host, **ports}}
-    text = json.dumps({**config, "program": os.environ.get("MOORAGE_ENVOY", ""), "threads": threads})
+    server = {"server": ticket.address, "ca": ca, "tls": tls, "credential": ticket.credential}
+    own = {"listening": {"host": host, **ports}, "program": os.environ.get("MOORAGE_ENVOY", ""), "threads": threads}
+    text = json.dumps(server | own)
     file = home() / "envoys" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_private(file, text)

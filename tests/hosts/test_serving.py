@@ -42,7 +42,7 @@ def test_a_replica_is_reached_directly_or_through_its_host_and_without_proxy_any
     with cluster.paused(["server"]), cluster.without_relay():
         for machine in cluster.hosts:
             machine.mend()
-        assert replicas_in(web.fetch(count=3, url=url)) <= everyone
+        assert [json.loads(each)["path"] for each in web.fetch(count=3, url=url)] == ["/"] * 3
 
 
 def test_a_request_is_waited_for_though_its_replica_has_since_been_given_a_tunnel(cluster):

@@ -1,9 +1,11 @@
 """Through an Envoy that has joined, and so has only tunnels to the replicas on the server's host."""
 
 import json
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import pytest
@@ -41,6 +43,7 @@ def test_a_tunnel_that_cannot_open_says_so_in_each_protocol_and_is_not_kept(serv
             for body in (None, b"x" * 100_000):
                 reply = ask(port, host=host, body=body)
                 assert (reply.status, reply.headers["retry-after"], reply.body.decode()) == (503, "10", UNREACHED)
+                assert "x-moorage-unreached" not in reply.headers
             with pytest.raises(InvalidStatus, match="503"):
                 websocket(f"ws://{host}/", sock=connect(port).sock, proxy=None)
             with pytest.raises(grpc.RpcError) as refusal:
@@ -48,6 +51,22 @@ def test_a_tunnel_that_cannot_open_says_so_in_each_protocol_and_is_not_kept(serv
             assert (refusal.value.code(), refusal.value.details()) == (grpc.StatusCode.UNAVAILABLE, UNREACHED)
         assert HealthStub(channel).Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
     assert ask(port, host=host).status == 200
+
+
+def test_a_slow_caller_gets_all_of_a_reply_that_ends_with_its_connection(serve, port):
+    host = f"{serve(auth=False).name}.apps.test"
+
+    def download(size):
+        with closing(connect(port, host=host)) as connection:
+            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+            connection.request("GET", f"/unsized?size={size}")
+            reply = connection.getresponse()
+            time.sleep(4)
+            return len(reply.read())
+
+    sizes = list(range(5_000_000, 17_000_000, 750_000))  # so that the end waits in each buffer on the way
+    with ThreadPoolExecutor(len(sizes)) as pool:
+        assert list(pool.map(download, sizes)) == sizes
 
 
 def test_a_prompt_reaches_the_only_replica_though_its_first_tunnel_was_given_up(serve, moorage, port):

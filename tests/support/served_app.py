@@ -29,6 +29,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.echo_frames()
         if url.path == "/crash":
             os._exit(3)
+        if url.path == "/unsized":
+            self.start(200, {"Connection": "close"})
+            return self.wfile.write(bytes(int(query["size"])))
         if url.path == "/events":
             return self.stream([WHO] * int(query.get("count", 3)), float(query.get("pause", 0)), query.get("gate"))
         if url.path.endswith("/completions") and json.loads(body).get("stream"):

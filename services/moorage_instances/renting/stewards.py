@@ -113,7 +113,7 @@ class Stewards:
         assert process.stdin is not None
         process.stdin.close()
         try:
-            async with timeout(FAREWELL_PATIENCE):
+            async with timeout(FAREWELL_PATIENCE):  # asyncio's fails in a cancelled task before Python 3.11.3
                 await process.wait()
         except TimeoutError:
             process.kill()

@@ -76,7 +76,8 @@ class GatewayApi:
         envoy_id = await self._change(request, caller, lambda tx: store.invite(tx, request.project, request.name))
         ticket = pb.EnvoyTicket(
             address=self._policy.api_address,
-            ca=ssl.PEM_cert_to_DER_cert(self._policy.api_ca) if self._policy.api_ca else b"",
+            ca=ssl.PEM_cert_to_DER_cert(self._policy.api_ca),
+            tls=self._policy.api_has_tls,
             credential=credential_for(envoy_id, self._chassis.wiring.service_key.encode()),
         )
         return pb.EnvoyInvitation(id=envoy_id, token=as_word(ticket))

@@ -98,6 +98,8 @@ def _table_head(name: str) -> bytes:
             name=name,
             typed_per_filter_config=routes.CLOSED,
             request_headers_to_add=[filters.header(*each) for each in added.items()],
+            # A service that passes on another's answer would have its own request tried again.
+            response_headers_to_remove=[UNREACHED_HEADER],
             ignore_port_in_host_matching=True,
             max_direct_response_body_size_bytes=MAX_LISTING,
         )

@@ -58,7 +58,12 @@ def _junction() -> http.HttpConnectionManager:
         retry_back_off=route.RetryPolicyRetryBackOff(base_interval=timedelta(milliseconds=1)),
     )
     onwards = [route.RouteActionUpgradeConfig("CONNECT")]
-    return _connect_manager(JUNCTION, route.RouteAction(cluster=EXITS, retry_policy=once_more, upgrade_configs=onwards))
+    return _connect_manager(
+        JUNCTION,
+        route.RouteAction(cluster=EXITS, retry_policy=once_more, upgrade_configs=onwards),
+        # Or a replica's close would come a second late, and cut off what a slow caller has not yet taken.
+        delayed_close_timeout=messages.NEVER,
+    )
 
 
 def _exits() -> cluster.Cluster:
