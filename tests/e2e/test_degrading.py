@@ -4,6 +4,7 @@ import pytest
 
 from moorage.api.jobs.v1.states_pb2 import RunStatus
 from tests.support.installation import attempt_of
+from tests.support.serving import Served
 from tests.support.waiting import until
 
 BYSTANDERS = ("metrics", "proxy", "ledger", "logs")
@@ -17,6 +18,7 @@ def test_runs_start_end_and_stop_without_the_services_that_watch_them_which_then
         f"seq 3; until [ -e {tmp_path}/go ]; do sleep 0.02; done; seq 4 6; touch {tmp_path}/past", "sleep 600"
     )
     moorage.await_output(before, "3\n")
+    web = Served(moorage).apply().ready()
     with moorage.paused(BYSTANDERS):
         (tmp_path / "go").touch()
         moorage.cli(
@@ -25,6 +27,7 @@ def test_runs_start_end_and_stop_without_the_services_that_watch_them_which_then
         more_than_fit = [moorage.submit(f"echo {number}") for number in range(5)]
         moorage.cli("wait", "during", *(run.name for run in more_than_fit))
         assert before.name in moorage.cli("ps").out
+        assert web.run.id in moorage.cli("get", web.name).out
         until((tmp_path / "past").exists)
         moorage.cli("stop", before.name, "-y")
         assert moorage.wait(before).status == RunStatus.terminated

@@ -13,7 +13,7 @@ from tests.support.examples import EXAMPLES, ROOT, WHEELS, installing_from
 from tests.support.installation import read_until
 from tests.support.serving import ask
 from tests.support.sharing import on_sqlite_only
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, is_open, until
 
 OFFLINE = installing_from(WHEELS)
 JUPYTER_PORT = 8888
@@ -39,11 +39,6 @@ def is_free(port):
     with suppress(OSError), socket.create_server(("127.0.0.1", port)):
         return True
     return False
-
-
-def is_open(port):
-    with socket.socket() as link:
-        return link.connect_ex(("127.0.0.1", port)) == 0
 
 
 def execute(token, code):

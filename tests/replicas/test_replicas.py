@@ -27,7 +27,7 @@ from moorage_chassis.rpc.peers import SERVICES_NAME
 from tests.support.installation import wait_for_file
 from tests.support.serving import Served, ask
 from tests.support.spread import Spread
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, is_open, until
 
 pytestmark = pytest.mark.postgres
 
@@ -211,8 +211,3 @@ def test_a_replica_that_is_told_to_stop_finishes_its_calls(moorage, web):
         sent.put(None)
         assert web.name.encode() in reply.result(PATIENCE)
     assert last.wait(PATIENCE) == 0
-
-
-def is_open(port, host="127.0.0.1"):
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0

@@ -114,6 +114,12 @@ def test_the_body_and_idle_limits_are_settings(plain):
     assert web.ask("/events?count=8&pause=0.2").body.endswith(b"[DONE]\n\n")
 
 
+def test_a_busy_connection_to_a_replica_is_renewed_between_requests(serve):
+    web = serve()
+    first = web.ask("/peer").seen
+    until(lambda: web.ask("/peer").seen != first, "another connection")
+
+
 def test_the_least_busy_replica_gets_the_request(serve, tmp_path):
     web = serve(replicas=2)
     with web.events(tmp_path / "gate") as (_, busy):

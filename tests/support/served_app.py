@@ -29,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.echo_frames()
         if url.path == "/crash":
             os._exit(3)
+        if url.path == "/peer":
+            return self.reply(self.client_address, 200)
         if url.path == "/unsized":
             self.start(200, {"Connection": "close"})
             return self.wfile.write(bytes(int(query["size"])))

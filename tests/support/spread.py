@@ -48,12 +48,12 @@ class Spread(Installation):
         network = {"peers": self.peers, "listen": listen, "envoy": self.address}
         self.start(host, sys.executable, Path(__file__).with_name("bundled.py"), json.dumps(network))
 
-    def start_envoy(self):
-        peers = [f"--peer={name}={address}" for name, address in self.peers.items()]
-        self.start("envoy", self.program, "serve", "envoy", "--listen", self.address, *peers)
+    def start_envoy(self, name="envoy", listen=""):
+        peers = [f"--peer={service}={address}" for service, address in self.peers.items()]
+        self.start(name, self.program, "serve", "envoy", "--listen", listen or self.address, *peers)
 
-    def open_up(self, host):
-        """Signs in, and starts an agent on this machine."""
+    def open_up(self, host, *other_envoys):
+        """Signs in, and starts an agent on this machine, which prefers the first Envoy."""
         self.await_answer(self.port, "/v1/health", b'"SERVING"')
         token = self.cli("recover", "--accounts", self.peers["accounts"]).out.strip()
         Profile(self.address, token).save(self.home)
@@ -62,7 +62,8 @@ class Spread(Installation):
             request = EnsureLocalInstanceRequest(project="main", blocks=4)
             local = instances.EnsureLocalInstance(request, wait_for_ready=True, timeout=PATIENCE)
         self.agent_token = local.agent_token
-        config = {"gateway": self.address, "token": local.agent_token, "state": str(self.home / "hosts/own")}
+        envoys = "ipv4:" + ",".join([self.address, *other_envoys])
+        config = {"gateway": envoys, "token": local.agent_token, "state": str(self.home / "hosts/own")}
         file = self.write("agent.json", json.dumps({**config, "docker_host": f"unix://{self.home}/no-docker.sock"}))
         self.start("agent", sys.executable, "-m", "moorage_agent", file)
         until(lambda: all(each.HasField("hardware") for each in self.client.instances()), "the agent's report")

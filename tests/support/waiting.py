@@ -39,3 +39,8 @@ def free_ports(count):
         port = free_port()
         row = [*(row if port - 1 in row else ()), port, port + 1]
     return row[0]
+
+
+def is_open(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0

@@ -11,7 +11,7 @@ from moorage.api.jobs.v1.states_pb2 import ReplicaPhase
 from moorage.api.proxy.v1.traffic_pb2 import Traffic, Window
 from moorage.cli import describe, options
 from moorage.cli.output import Cell, Styled, print_facts, print_json, print_table, progress, say
-from moorage.errors import FailedPrecondition, NotFound, Unavailable
+from moorage.errors import FailedPrecondition, NotFound
 from moorage.sdk.client import FINAL_STATUSES, Client
 from moorage.units import format_duration
 
@@ -109,9 +109,7 @@ def address_facts(run: Run, traffic: Traffic) -> dict[str, Cell]:
 
 
 def show_service(client: Client, run: Run) -> None:
-    traffic = Traffic()
-    with suppress(NotFound, Unavailable):
-        traffic = traffic if run.termination_reason else client.services.traffic(run.id)
+    traffic = Traffic() if run.termination_reason else client.services.traffic_if_known(run.id)
     facts: dict[str, Cell] = {
         "Name": run.name,
         "Id": run.id,

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 # For one that waits for a cloud. The server gives up after a minute.
 SLOW_CALL = 65.0
+# For one whose answer can be done without.
+GLANCE_TIMEOUT = 3
 
 
 class Connection:

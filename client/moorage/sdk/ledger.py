@@ -10,13 +10,12 @@ from moorage.api.ledger.v1.costs_pb2_grpc import CostServiceStub
 from moorage.api.ledger.v1.events_pb2 import EventFilter, ListEventsRequest, WatchEventsRequest
 from moorage.api.ledger.v1.events_pb2_grpc import EventServiceStub
 from moorage.errors import InvalidArgument, MoorageError
-from moorage.sdk.connection import Connection
+from moorage.sdk.connection import GLANCE_TIMEOUT, Connection
 from moorage.wire.bounds import MAX_COST_RUNS
 from moorage.wire.page_tokens import MAX_PAGE_SIZE
 from moorage.wire.times import timestamp
 
 COST_KEYS = ("run", "user", "fleet", "backend", "day")
-GLANCE_TIMEOUT = 3
 
 
 class Ledger:

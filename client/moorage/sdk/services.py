@@ -1,14 +1,15 @@
 """What only services have."""
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from moorage.api.jobs.v1.runs_pb2 import RollBackRunRequest, Run
 from moorage.api.jobs.v1.runs_pb2_grpc import RunServiceStub
 from moorage.api.proxy.v1.traffic_pb2 import GetTrafficRequest, Traffic
 from moorage.api.proxy.v1.traffic_pb2_grpc import TrafficServiceStub
-from moorage.errors import FailedPrecondition, NotFound
-from moorage.sdk.connection import Connection, new_id
+from moorage.errors import FailedPrecondition, MoorageError, NotFound
+from moorage.sdk.connection import GLANCE_TIMEOUT, Connection, new_id
 from moorage.wire.replicas import default_replica
 
 if TYPE_CHECKING:
@@ -35,6 +36,14 @@ class Services:
         """Its addresses and its load."""
         request = GetTrafficRequest(project=self._client.project, name=name, history=history)
         return self._connection.call(lambda: TrafficServiceStub(self._connection.channel).GetTraffic(request))
+
+    def traffic_if_known(self, name: str) -> Traffic:
+        """Empty if the server cannot tell at once."""
+        request = GetTrafficRequest(project=self._client.project, name=name)
+        stub = TrafficServiceStub(self._connection.channel)
+        with suppress(MoorageError):
+            return self._connection.call_once(lambda: stub.GetTraffic(request, timeout=GLANCE_TIMEOUT))
+        return Traffic()
 
     def roll_back(self, name: str, *, version: int = 0) -> Run:
         """By default to the version before, leaving out any whose replicas never got ready."""

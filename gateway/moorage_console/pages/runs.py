@@ -12,7 +12,7 @@ from moorage.api.jobs.v1.states_pb2 import RunStatus
 from moorage.api.ledger.v1.costs_pb2 import CostKey, CostLine, GetCostReportRequest
 from moorage.api.ledger.v1.costs_pb2_grpc import CostServiceStub
 from moorage.sdk.client import WAITING
-from moorage.sdk.ledger import GLANCE_TIMEOUT
+from moorage.sdk.connection import GLANCE_TIMEOUT
 from moorage_console.visit import Visit, page
 
 PAGE_SIZE = 25

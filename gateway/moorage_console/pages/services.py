@@ -9,7 +9,7 @@ from aiohttp import web
 from moorage.api.jobs.v1.runs_pb2 import GetRunRequest, ListRunsRequest, Run
 from moorage.api.proxy.v1.traffic_pb2 import GetTrafficRequest, Traffic
 from moorage.api.proxy.v1.traffic_pb2_grpc import TrafficServiceStub
-from moorage.sdk.ledger import GLANCE_TIMEOUT
+from moorage.sdk.connection import GLANCE_TIMEOUT
 from moorage_console import charts
 from moorage_console.pages.run import stop
 from moorage_console.pages.runs import PAGE_SIZE

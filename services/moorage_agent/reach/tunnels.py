@@ -21,6 +21,9 @@ from moorage_agent.reach.presence import Presence
 log = logging.getLogger(__name__)
 
 PIECE_SIZE = 1 << 18
+# No service has it, so Envoy answers by itself.
+KNOCK = "/moorage.Envoy/Knock"
+KNOCK_TIMEOUT = 2
 
 
 class Attempt(Protocol):
@@ -41,6 +44,7 @@ class Tunnels:
     ) -> None:
         """`archive_of` takes an attempt's id and a path in it."""
         self._proxy = TunnelAgentServiceStub(channel)
+        self._knock: Any = channel.unary_unary(KNOCK)
         self._attempts = attempts
         self._archive_of = archive_of
         self._open: set[asyncio.Task[None]] = set()
@@ -52,6 +56,9 @@ class Tunnels:
                 task.add_done_callback(self._open.discard)
 
     async def _answer(self, dial: Dial) -> None:
+        # An Envoy that is leaving says so only with a reply, and would soon cut a tunnel that had begun on it.
+        with suppress(grpc.RpcError):
+            await self._knock(b"", timeout=KNOCK_TIMEOUT)
         call: Any = self._proxy.AnswerDial()
         attempt = self._attempts.get(dial.attempt_id)
         try:

@@ -25,6 +25,8 @@ from moorage_proxy.steering.snapshot import Kind, Resource
 CONNECT_TIMEOUT = timedelta(seconds=2)
 # Below what servers allow, gunicorn's 2 s being the least, or one may close a connection just as it is used again.
 KEEP_IDLE_CONNECTIONS = timedelta(seconds=1.5)
+# Well within a leaving Envoy's grace, since a tunnel's other half may lead through that one.
+REUSE_CONNECTIONS = timedelta(seconds=10)
 CHECK_EVERY = timedelta(seconds=5)
 CHECK_TIMEOUT = timedelta(seconds=1)
 # With `routing: prefix`, how many requests a replica may have under way, in percent of the average.
@@ -101,6 +103,7 @@ def _nameless_cluster(kind: str) -> bytes:
         match=Struct.from_dict(_AS_TUNNEL),
         transport_socket=core.TransportSocket(name="internal", typed_config=Packed.pack(transport)),
     )
+    kept = core.HttpProtocolOptions(idle_timeout=KEEP_IDLE_CONNECTIONS, max_connection_duration=REUSE_CONNECTIONS)
     return bytes(
         cluster.Cluster(
             type=cluster.ClusterDiscoveryType.EDS,
@@ -114,9 +117,7 @@ def _nameless_cluster(kind: str) -> bytes:
                 healthy_panic_threshold=types.Percent(value=0), update_merge_window=messages.NEVER
             ),
             transport_socket_matches=[tunnel],
-            typed_extension_protocol_options=messages.upstream_protocol(
-                is_http2=kind == GRPC, idle=KEEP_IDLE_CONNECTIONS
-            ),
+            typed_extension_protocol_options=messages.upstream_protocol(is_http2=kind == GRPC, kept=kept),
             circuit_breakers=messages.NO_LIMITS,
         )
     )

@@ -54,15 +54,13 @@ def http2(streams: int, pings: timedelta | None = None) -> core.Http2ProtocolOpt
 
 
 def upstream_protocol(
-    *, is_http2: bool, idle: timedelta | None = None, pings: timedelta | None = None
+    *, is_http2: bool, kept: core.HttpProtocolOptions | None = None, pings: timedelta | None = None
 ) -> dict[str, Packed]:
     version = upstream.HttpProtocolOptionsExplicitHttpConfig(http_protocol_options=core.Http1ProtocolOptions())
     if is_http2:
         streams = http2(CONNECTION_WINDOW // STREAM_WINDOW, pings)
         version = upstream.HttpProtocolOptionsExplicitHttpConfig(http2_protocol_options=streams)
-    options = upstream.HttpProtocolOptions(
-        explicit_http_config=version, common_http_protocol_options=core.HttpProtocolOptions(idle_timeout=idle)
-    )
+    options = upstream.HttpProtocolOptions(explicit_http_config=version, common_http_protocol_options=kept)
     return {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": Packed.pack(options)}
 
 
