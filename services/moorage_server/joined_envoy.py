@@ -9,6 +9,9 @@ import sys
 from contextlib import closing, suppress
 from typing import NoReturn
 
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+
 from moorage.api.proxy.v1.gateways_pb2 import CheckEnvoyRequest, EnvoyTicket
 from moorage.api.proxy.v1.gateways_pb2_grpc import GatewayServiceStub
 from moorage.cli.output import say
@@ -49,9 +52,19 @@ def join(token: str, host: str, ports: dict[str, int], threads: int) -> NoReturn
 
 def _ticket(token: str) -> EnvoyTicket:
     ticket = from_word(EnvoyTicket, token)
-    if not (ticket.address and ticket.credential.startswith("envoy.")):
+    if not (ticket.address and ticket.credential.startswith("envoy.") and _is_intact(ticket.ca)):
         raise InvalidArgument("That is not a whole token from `moorage gateway invite`.")
     return ticket
+
+
+def _is_intact(ca: bytes) -> bool:
+    """If the API has no TLS, only tunnels use it, and they would fail without a word."""
+    try:
+        certificate = x509.load_der_x509_certificate(ca)
+        certificate.verify_directly_issued_by(certificate)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+        return False
+    return True
 
 
 def _check(connection: Connection) -> None:
