@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import grpc
-from async_timeout import timeout
 
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest, HeartbeatResponse
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
@@ -25,6 +24,7 @@ from moorage_agent.host import Host
 from moorage_agent.installing import releases, uninstall
 from moorage_agent.installing.keeper import RESTART, RETIRED
 from moorage_agent.installing.script import Problem
+from moorage_agent.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -99,9 +99,7 @@ class Heartbeat:
             if self._setup and self._must_restart(reply):
                 return RESTART
             if not backoff.failures:
-                with suppress(asyncio.TimeoutError):
-                    async with timeout(reply.interval.ToTimedelta().total_seconds()):
-                        await self._news.wait()
+                await wait_at_most(reply.interval.ToTimedelta().total_seconds(), self._news)
                 self._news.clear()
             await self.survey(afresh=bool(backoff.failures))
             backoff.reset()
@@ -145,10 +143,7 @@ class Heartbeat:
             attempt.steer(Goal.GOAL_ABORT)
         for attempt in attempts:
             await attempt.ended.wait()
-        with suppress(asyncio.TimeoutError):
-            async with timeout(DELIVERY_PATIENCE.total_seconds()):
-                for attempt in attempts:
-                    await attempt.delivered.wait()
+        await wait_at_most(DELIVERY_PATIENCE.total_seconds(), *(each.delivered for each in attempts))
         await asyncio.to_thread(uninstall.clean, self._config)
         with suppress(grpc.RpcError):
             request = HeartbeatRequest(retired=True)

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import subprocess
 import tarfile
 from contextlib import closing
@@ -197,17 +196,12 @@ def test_doctor_names_a_service_and_a_host_that_are_silent_from_near_and_far(moo
         return {each["check"]: each["message"] for each in findings if each["level"] == "problem"}
 
     moorage.configure(split=True, heartbeat_interval=0.5, tls=True, local=True)
-    paused = [moorage.up().pid(name) for name in ("logs", "agent")]
+    moorage.up()
     remote = {"MOORAGE_SERVER": f"https://{moorage.address}", "MOORAGE_TOKEN": moorage.token}
     remote |= {"MOORAGE_CA": str(moorage.home / "keys/ca.crt"), "MOORAGE_HOME": str(tmp_path / "laptop")}
     assert f"The certificate of {moorage.address} is valid" in moorage.cli("doctor", **remote).out
-    try:
-        for pid in paused:
-            os.kill(pid, signal.SIGSTOP)
+    with moorage.paused(["logs", "agent"]):
         near = until(lambda: "hosts" in (found := problems()) and found, "a silent host")
         assert near["services"] == "The logs service does not answer."
         assert "`local-0` in `main` was last heard" in near["hosts"]
         assert problems(**remote).keys() == {"services", "hosts"}
-    finally:
-        for pid in paused:
-            os.kill(pid, signal.SIGCONT)

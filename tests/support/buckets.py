@@ -2,14 +2,13 @@
 
 import itertools
 import os
-import socket
 import subprocess
 import sys
 
 import boto3
 from botocore.config import Config
 
-from tests.support.waiting import free_port, until
+from tests.support.waiting import free_port, is_open, until
 
 ACCESS_KEY, SECRET_KEY = "AKIATESTBUCKET000001", "the-buckets-secret"
 ENVIRONMENT = {
@@ -43,7 +42,7 @@ class S3Server:
             "s3", endpoint_url=self.url, config=Config(proxies={})
         )
         try:
-            until(lambda: _listens(port), "a listening S3 server")
+            until(lambda: is_open(port), "a listening S3 server")
         except BaseException:
             self.close()
             raise
@@ -61,8 +60,3 @@ class S3Server:
 def moto_server():
     port = free_port()
     return S3Server([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port)
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return not probe.connect_ex(("127.0.0.1", port))

@@ -1,6 +1,4 @@
-import os
 import re
-import signal
 from contextlib import closing, suppress
 
 import pytest
@@ -76,13 +74,10 @@ def test_split_services_on_postgres_outlast_silent_accounts_and_a_rotation(postg
         needy, later = client.apply(waiting_for(first, "needy")), client.apply(waiting_for(last, "later"))
         modest = moorage.submit("echo $TRAIL", depends_on=[first.name])
 
-        os.kill(accounts := moorage.pid("accounts"), signal.SIGSTOP)
-        try:
+        with moorage.paused(["accounts"]):
             (tmp_path / "go").touch()
             assert moorage.output(moorage.wait(modest)) == "admin@main;\n"
             until(lambda: "Waiting for its secrets" in client.get(needy.id).status_message)
-        finally:
-            os.kill(accounts, signal.SIGCONT)
         assert moorage.output(moorage.wait(needy)) == "projects own\n"
 
         moorage.kill("server")  # its services go on, with the old key

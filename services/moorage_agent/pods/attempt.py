@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from async_timeout import timeout
 
 from moorage.api.jobs.v1.agent_pb2 import AttemptReport, Goal, Health, Launch, Probing
 from moorage.units import capitalized
@@ -40,6 +39,7 @@ from moorage_agent.shipping import Shipper
 from moorage_agent.supervision.folder import IDLE, KILL, STOP, AttemptFolder, Pipes
 from moorage_agent.supervision.job import StartFailure, Verdict
 from moorage_agent.supervision.records import Status
+from moorage_agent.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -243,9 +243,7 @@ class PodAttempt:
         await self._stop.wait()
         if not self._kill.is_set():
             await self._signal(terms.stop_signal.removeprefix("SIG"))
-            with suppress(asyncio.TimeoutError):
-                async with timeout(terms.stop_grace):
-                    await self._kill.wait()
+            await wait_at_most(terms.stop_grace, self._kill)
         while True:
             await self._signal("KILL")
             await asyncio.sleep(LONGEST_PAUSE)

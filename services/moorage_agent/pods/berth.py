@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import grpc
-from async_timeout import timeout
 
 from moorage.api.instances.v1.agent_pb2 import HeartbeatRequest
 from moorage.api.instances.v1.agent_pb2_grpc import InstanceAgentServiceStub
@@ -31,6 +30,7 @@ from moorage_agent.reach.tunnels import Tunnels
 from moorage_agent.reporter import Reporter
 from moorage_agent.sampling.outbox import Outbox
 from moorage_agent.shipping import Shipper
+from moorage_agent.waiting import wait_at_most
 
 # The server releases a job's host a moment after it withdraws the job, and then waits to hear that nothing is owed.
 BEAT_SOON = 0.25
@@ -76,10 +76,7 @@ class BerthAgent:
 
     async def _leave(self) -> None:
         await self.let_go.wait()
-        with suppress(asyncio.TimeoutError):
-            async with timeout(DELIVERY_PATIENCE.total_seconds()):
-                for attempt in list(self._attempts.values()):
-                    await attempt.delivered.wait()
+        await wait_at_most(DELIVERY_PATIENCE.total_seconds(), *(each.delivered for each in self._attempts.values()))
 
     async def _watch(self) -> None:
         async for batch in follow_assignments(self._control, self._answer):
@@ -133,9 +130,7 @@ class BerthAgent:
                     backoff.reset()
             for attempt in self._attempts.values():
                 attempt.presence.hold(bool(backoff.failures))
-            with suppress(asyncio.TimeoutError):
-                async with timeout(pause):
-                    await self._news.wait()
+            await wait_at_most(pause, self._news)
             self._news.clear()
 
     def _is_alive(self) -> bool:

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
-
-from async_timeout import timeout
 
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import JOB
@@ -14,6 +11,7 @@ from moorage_agent.pods.trail import Trail
 from moorage_agent.pods.transcript import CUT, Reading
 from moorage_agent.supervision.folder import AttemptFolder, ring
 from moorage_agent.supervision.spool import SpoolWriter, spooled_size
+from moorage_agent.waiting import wait_at_most
 
 LONGEST_PAUSE = 5
 # The node of a job that has ended may be gone too.
@@ -43,9 +41,7 @@ class Output:
                 if is_last:
                     return
                 backoff.reset()
-                with suppress(asyncio.TimeoutError):  # the pod's status trails its log
-                    async with timeout(1):
-                        await ended.wait()
+                await wait_at_most(1, ended)  # the pod's status trails its log
             except ClusterError as error:
                 if is_last and error.status in (400, 404):
                     break

@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from contextlib import suppress
-
-from async_timeout import timeout
 
 from moorage.wire import pods
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import Pod
 from moorage_agent.pods.cluster import Cluster, ClusterError
+from moorage_agent.waiting import wait_at_most
 
 LONGEST_PAUSE = 5
 # The cluster ends a job that overstays while no agent is there. An agent that is gets this long to do it first.
@@ -42,9 +40,7 @@ class TimeLimit:
 
     async def expiry(self, started: float) -> None:
         while (left := started + (self.seconds or math.inf) - time.time()) > 0:
-            with suppress(asyncio.TimeoutError):
-                async with timeout(left if self.seconds else None):
-                    await self._changed.wait()
+            await wait_at_most(left if self.seconds else None, self._changed)
 
     async def keep_deadline(self, cluster: Cluster, pod: Pod, started: float, stop_grace: float) -> None:
         """A cluster lets a pod's deadline be set and lowered, but neither raised nor removed."""

@@ -7,13 +7,13 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from async_timeout import timeout
 
 from moorage.wire.backoff import Backoff
 from moorage.wire.pods import Pod
 from moorage_agent.pods.cluster import Cluster, ClusterError
+from moorage_agent.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +67,7 @@ class PodWatch:
             elif await self.is_gone(name):
                 self._news.pop(name, None)
                 yield None
-            with suppress(asyncio.TimeoutError):
-                async with timeout(LOOK_EVERY):
-                    await news.wait()
+            await wait_at_most(LOOK_EVERY, news)
 
     async def is_gone(self, name: str) -> bool:
         """The watch may be behind a pod that has just been made."""

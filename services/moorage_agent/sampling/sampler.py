@@ -10,7 +10,6 @@ from functools import cache
 
 import grpc
 import psutil
-from async_timeout import timeout
 
 from moorage.api.metrics.v1.agent_pb2 import Frame
 from moorage_agent.inventory import Inventory
@@ -22,6 +21,7 @@ from moorage_agent.sampling.trees import children_by_parent
 from moorage_agent.supervision.container_job import DOCKER_ERRORS
 from moorage_agent.supervision.folder import AttemptFolder
 from moorage_agent.supervision.records import Status
+from moorage_agent.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +68,7 @@ class Sampler:
                 frame = await asyncio.to_thread(self._read, list(self._gauges.values()))
                 if frame.samples:
                     self._outbox.add(frame)
-            with suppress(asyncio.TimeoutError):
-                async with timeout(max(self._interval / 2, due - steady_clock())):
-                    await self._retimed.wait()
+            await wait_at_most(max(self._interval / 2, due - steady_clock()), self._retimed)
             self._retimed.clear()
 
     def _read(self, gauges: Sequence[Gauge]) -> Frame:
