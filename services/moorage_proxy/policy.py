@@ -20,6 +20,7 @@ class Listening(NamedTuple):
 class Limits(NamedTuple):
     max_body_size: int
     idle_timeout: timedelta
+    close_timeout: timedelta
     wake_timeout: timedelta
 
 

@@ -133,6 +133,7 @@ def _proxy(chassis: Chassis, settings: Settings, layout: Layout) -> Service:
         limits=policy.Limits(
             max_body_size=max(1, int(settings.max_body_size * GB)),
             idle_timeout=timedelta(seconds=settings.request_idle_timeout),
+            close_timeout=timedelta(seconds=settings.request_close_timeout),
             wake_timeout=timedelta(seconds=settings.wake_timeout),
         ),
         wake_queue=settings.wake_queue,

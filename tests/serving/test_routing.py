@@ -10,7 +10,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from websockets.sync.client import connect as websocket
 
 from moorage_agent.serving.sockets import listeners
-from tests.support.serving import Served, ask, connect
+from tests.support.serving import Served, ask, connect, download_slowly
 from tests.support.waiting import until
 
 MIB = 1 << 20
@@ -112,6 +112,13 @@ def test_the_body_and_idle_limits_are_settings(plain):
     assert (refusal.status, b"`max_body_size` of 1 MB" in refusal.body) == (413, True)
     assert web.ask("/?gate=/nowhere").status in (408, 504)
     assert web.ask("/events?count=8&pause=0.2").body.endswith(b"[DONE]\n\n")
+
+
+def test_a_longer_close_timeout_lets_a_caller_with_connection_close_stall(plain):
+    plain.configure(request_close_timeout="1m")
+    web = Served(plain.up(), auth=False).apply().ready()
+    sizes = list(range(1_000_000, 8_000_000, 500_000))  # so that the end of one waits in Envoy's buffer
+    assert download_slowly(web.port, sizes, web.path, {"Connection": "close"}) == sizes
 
 
 def test_a_busy_connection_to_a_replica_is_renewed_between_requests(serve):

@@ -1,11 +1,9 @@
 """Through an Envoy that has joined, and so has only tunnels to the replicas on the server's host."""
 
 import json
-import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import grpc
 import pytest
@@ -17,7 +15,7 @@ from websockets.sync.client import connect as websocket
 from moorage_proxy.relay import DIAL_PATIENCE
 from tests.serving.test_gateways import answer, apply_gateway
 from tests.serving.test_routing import GRPC_APP
-from tests.support.serving import ask, connect
+from tests.support.serving import ask, connect, download_slowly
 from tests.support.waiting import free_port, until
 
 UNREACHED = "No replica of the service could be reached.\n"
@@ -55,18 +53,8 @@ def test_a_tunnel_that_cannot_open_says_so_in_each_protocol_and_is_not_kept(serv
 
 def test_a_slow_caller_gets_all_of_a_reply_that_ends_with_its_connection(serve, port):
     host = f"{serve(auth=False).name}.apps.test"
-
-    def download(size):
-        with closing(connect(port, host=host)) as connection:
-            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-            connection.request("GET", f"/unsized?size={size}")
-            reply = connection.getresponse()
-            time.sleep(4)
-            return len(reply.read())
-
     sizes = list(range(5_000_000, 17_000_000, 750_000))  # so that the end waits in each buffer on the way
-    with ThreadPoolExecutor(len(sizes)) as pool:
-        assert list(pool.map(download, sizes)) == sizes
+    assert download_slowly(port, sizes, host=host) == sizes
 
 
 def test_a_prompt_reaches_the_only_replica_though_its_first_tunnel_was_given_up(serve, moorage, port):

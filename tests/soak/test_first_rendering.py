@@ -14,7 +14,7 @@ from moorage_proxy.resources.rendering import Viewer, render
 
 sys.setswitchinterval(1e-5)
 landscape = Landscape({}, (), members_of([], set()), {}, frozenset(), 0)
-limits = Limits(1, timedelta(seconds=1), timedelta(seconds=1))
+limits = Limits(1, *[timedelta(seconds=1)] * 3)
 viewer = Viewer(OWN_ENVOY, "credential", Listening("127.0.0.1", 80, 443, 3701), limits, {})
 with ThreadPoolExecutor(8) as threads:
     first, *others = threads.map(render, [landscape] * 8, [viewer] * 8)

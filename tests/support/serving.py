@@ -6,7 +6,9 @@ import json
 import shutil
 import socket
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +50,21 @@ def ask(port, path="/", *, token="", body=None, headers=None, **where):
         connection.request("GET" if body is None else "POST", path, body, headers)
         reply = connection.getresponse()
         return Reply(reply.status, reply.headers, reply.read())
+
+
+def download_slowly(port, sizes, prefix="", headers=None, **where):
+    """How many bytes arrive of replies of those sizes, at callers that stall after the headers."""
+
+    def download(size):
+        with closing(connect(port, **where)) as connection:
+            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+            connection.request("GET", f"{prefix}/unsized?size={size}", headers=headers or {})
+            reply = connection.getresponse()
+            time.sleep(4)
+            return len(reply.read())
+
+    with ThreadPoolExecutor(len(sizes)) as pool:
+        return list(pool.map(download, sizes))
 
 
 class Served:

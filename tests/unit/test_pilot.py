@@ -31,7 +31,7 @@ MINUTE = timedelta(minutes=1)
 async def first_snapshot(clusters, reported):
     """What a new leader aims at, for an Envoy that has these clusters."""
     chassis = SimpleNamespace(db=SimpleNamespace(wakeups=Wakeups()), wiring=SimpleNamespace(service_key="key"))
-    policy = SimpleNamespace(limits=Limits(1024, MINUTE, MINUTE), is_replicated=True)
+    policy = SimpleNamespace(limits=Limits(1024, MINUTE, MINUTE, MINUTE), is_replicated=True)
     envoy = Envoy(OWN_ENVOY, Node(), checks={check_name(each, PORT_CHECK): passes for each, passes in reported})
     versions = {name: cluster.version for name, cluster in clusters.items()}
 

@@ -64,6 +64,7 @@ def connection_manager(routes: str, limits: Limits, credential: str) -> Packed:
         ],
         local_reply_config=http.LocalReplyConfig(mappers=list(_replies(limits))),
         stream_idle_timeout=limits.idle_timeout,
+        delayed_close_timeout=limits.close_timeout,
         request_headers_timeout=HEADERS_TIMEOUT,
         http_protocol_options=core.Http1ProtocolOptions(accept_http_10=True, default_host_for_http_10="localhost"),
         http2_protocol_options=messages.http2(CONNECTION_WINDOW // STREAM_WINDOW),
