@@ -14,7 +14,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import click
 
-from bench import footprint, logs, metrics, offers, peers, scale, services, starts
+from bench import footprint, logs, metrics, offers, peers, scale, services, starts, twins
 from bench.rig import Rig
 from tests.support.needs import MISSING, program
 from tests.support.postgres import Postgres
@@ -30,6 +30,7 @@ GROUPS = {
     "up": footprint.up,
     "idle": footprint.idle,
     "scale": scale.scale,
+    "history": twins.slowing,
     "offers": offers.offers,
     "traffic": services.traffic,
     "changes": services.changes,

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from bench.crowd import GPUS, Host
 from moorage.api.instances.v1.spec_pb2 import FleetSpec
 from moorage.api.jobs.v1.spec_pb2 import RunSpec
+from moorage.api.ledger.v1.events_pb2 import EventFilter
 from moorage.wire.pipelines import MAX_RUNS
 from tests.support.installation import Installation
 from tests.support.teams import Team
@@ -59,6 +60,19 @@ class Cluster:
     async def end_jobs(self, host: Host, count: int) -> None:
         self.unfinished -= count
         await host.end_jobs(count)
+
+    async def time_refill(self, turn: int) -> float:
+        """The milliseconds from a job's end until its host has the next. Each turn takes another host."""
+        began = time.monotonic()
+        await self.end_jobs(self.hosts[turn * 7 % len(self.hosts)], 1)
+        return (time.monotonic() - began) * 1000
+
+    async def await_ledger(self) -> None:
+        """Until it has caught up with all that was done to get here."""
+        client = self.moorage.client
+        await self.submit(1)
+        run = await asyncio.to_thread(lambda: next(client.runs(page_size=1)))
+        await asyncio.to_thread(next, client.ledger.events(EventFilter(targets=[f"run/{run.id}"]), follow=True))
 
 
 @asynccontextmanager

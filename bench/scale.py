@@ -2,21 +2,19 @@
 
 import asyncio
 import itertools
-import multiprocessing
 import random
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean, median
 
 import psutil
 
 from bench import history
-from bench.cluster import JOB, Cluster, cluster_on, eventually
-from bench.figures import Figure, Figures, at_most, number, percentile, timed_ms
+from bench.calls import CALLS, time_calls, user_process
+from bench.cluster import Cluster, cluster_on, eventually
+from bench.figures import Figure, Figures, at_most, number, percentile
 from bench.rig import Rig, cpu_seconds, peak_mib
 from moorage import Client
-from moorage.api.ledger.v1.events_pb2 import EventFilter
 from moorage_server.layout import SERVICES
 from tests.support.installation import Installation
 
@@ -28,8 +26,6 @@ FRACTION = 10
 PACE = 3
 ROUNDS = 200
 RESTING = 20
-PAGE = 100
-CALLS = ("submit", "get", "a page of ps")
 SERVER = ("server", *SERVICES)
 
 
@@ -76,7 +72,6 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         back = await restart(cluster)
         peak = max(peak, _peak_mib(moorage))
     sizes = {"a tenth": tenth, "a tenth with history": aged, "full size with history": full}
-    slowing = max(median(aged.calls[name]) / median(tenth.calls[name]) for name in CALLS)
     return [
         *(Figure(f"At {size}", describe(reading)) for size, reading in sizes.items()),
         *(at_most(f"Full size: {name}, p99", percentile(full.calls[name], 99), 250, "ms") for name in CALLS),
@@ -85,8 +80,6 @@ async def _at_each_size(rig: Rig, moorage: Installation) -> list[Figure]:
         at_most("Full size: all hosts back after a restart", back, 60, "s"),
         at_most("A job's cost at full size, against a tenth", full.job_ms / tenth.job_ms, 1.5, "times"),
         at_most("The same, where the tenth has the history too", full.job_ms / aged.job_ms, 1.5, "times"),
-        # Two readings of the same size differ by as much.
-        at_most("The call that history slows most", slowing, 1.2, "times"),
     ]
 
 
@@ -109,14 +102,11 @@ async def read(rig: Rig, cluster: Cluster) -> Reading:
 
     async def refill(turn: int) -> float:
         await asyncio.sleep((turn + random.random()) / PACE)
-        began = time.monotonic()
-        await cluster.end_jobs(cluster.hosts[turn * 7 % len(cluster.hosts)], 1)
-        return (time.monotonic() - began) * 1000
+        return await cluster.time_refill(turn)
 
-    # In a process of its own, or it would wait for the hosts' event loop.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as user:
+    with user_process() as user:
         await loop.run_in_executor(user, _use, moorage.address, [moorage.token], 0)
-        await _await_ledger(cluster)
+        await cluster.await_ledger()
         await asyncio.to_thread(history.settle, moorage)
         first = used()
         await asyncio.sleep(RESTING)
@@ -149,28 +139,11 @@ def _peak_mib(moorage: Installation) -> float:
     return sum(peak_mib(moorage.pid(name)) for name in SERVER)
 
 
-async def _await_ledger(cluster: Cluster) -> None:
-    """Until it has caught up with all that was done to get here."""
-    client = cluster.moorage.client
-    await cluster.submit(1)
-    run = await asyncio.to_thread(lambda: next(client.runs(page_size=1)))
-    await asyncio.to_thread(next, client.ledger.events(EventFilter(targets=[f"run/{run.id}"]), follow=True))
-
-
 def _use(address: str, tokens: list[str], rounds: int) -> dict[str, list[float]]:
     clients, began = [Client(address, token) for token in tokens], time.monotonic()
     calls: dict[str, list[float]] = {name: [] for name in CALLS}
     for turn, client in zip(range(rounds), itertools.cycle(clients)):
         time.sleep(max(0, began + turn / PACE - time.monotonic()))
-        for name, milliseconds in zip(CALLS, _round(client), strict=True):
+        for name, milliseconds in time_calls(client).items():
             calls[name].append(milliseconds)
     return calls
-
-
-def _round(client: Client) -> tuple[float, float, float]:
-    runs = []
-    return (
-        timed_ms(lambda: runs.append(client.apply(JOB))),
-        timed_ms(lambda: client.get(runs[0].name)),
-        timed_ms(lambda: next(client.runs(active_only=True, page_size=PAGE))),
-    )
