@@ -38,7 +38,7 @@ async def _before_and_after(young: Installation, aged: Installation) -> list[Fig
     return [
         Figure("One twin against the other, with no history", _describe(before)),
         Figure("The same, once it has the history", _describe(after)),
-        # The twins differ by up to a tenth with no history.
+        # The twins differ by up to 7% with no history.
         at_most("What history slows most", max(after.values()), 1.1, "times"),
     ]
 

@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2
 from moorage.wire.channels import OWN_NAME
 from moorage.wire.console import ROOT
 from moorage.wire.contracts import owner_of, public_services, with_imports
-from moorage_chassis.envoy.limits import HEADERS_TIMEOUT, MAX_STREAMS
+from moorage_chassis.envoy.limits import CLOSE_TIMEOUT, HEADERS_TIMEOUT, MAX_STREAMS
 from moorage_chassis.envoy.names import RELAY_CLUSTER
 from moorage_gateway.admin import UNDER_WAY
 from moorage_gateway.known_fields import lua_script
@@ -82,7 +82,7 @@ def _connection_manager(retry: Json | None) -> Json:
         extension("known_fields", "extensions.filters.http.lua.v3.Lua", default_source_code=script),
         _transcoder(),
     ]
-    return _manager("api", list(_routes(retry)), filters)
+    return _manager("api", list(_routes(retry)), filters, delayed_close_timeout=seconds(CLOSE_TIMEOUT))
 
 
 def _tunnels_manager() -> Json:

@@ -20,6 +20,7 @@ from moorage.errors import Unauthenticated
 from moorage.wire.channels import CHANNEL_OPTIONS, with_token
 from moorage.wire.contracts import all_services, public_services
 from tests.support.needs import program
+from tests.support.serving import download_slowly
 from tests.support.waiting import until
 
 PUBLIC = {f"/{service.full_name}/{method.name}": method for service in public_services() for method in service.methods}
@@ -158,3 +159,12 @@ def test_a_quiet_stream_outlasts_envoys_default_timeout(plain):
     run = plain.up().submit("sleep 16")
     _, body = http(plain, f"/v1/projects/main/runs/{run.name}:watch")
     assert json.loads(body.splitlines()[-1])["status"] == RunStatus.Enum.Name(RunStatus.done)
+
+
+def test_a_slow_caller_that_sends_connection_close_gets_all_of_a_long_log(moorage):
+    size = 5_000_000
+    path = f"/v1/projects/main/runs/{moorage.finish(f'head -c {size} /dev/zero').name}/logs?offset="
+    offsets = range(0, size // 2, 400_000)  # so that the end of some reply waits in Envoy's buffer
+    headers = {"Authorization": f"Bearer {moorage.token}", "Connection": "close"}
+    for offset, arrived in zip(offsets, download_slowly(moorage.port, path, offsets, headers, pause=3), strict=True):
+        assert arrived > (size - offset) * 4 / 3  # in base64

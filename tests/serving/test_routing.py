@@ -14,6 +14,7 @@ from tests.support.serving import Served, ask, connect, download_slowly
 from tests.support.waiting import until
 
 MIB = 1 << 20
+SIZES = list(range(1_000_000, 8_000_000, 500_000))  # so that the end of some reply waits in Envoy's buffer
 GRPC_APP = """\
 import os, grpc
 from concurrent.futures import ThreadPoolExecutor
@@ -63,7 +64,7 @@ def test_events_and_websockets_pass_as_they_come(serve, tmp_path):
         (tmp_path / "gate").touch()
         assert reply.read().endswith(b"data: [DONE]\n\n")
     url, headers = f"ws://127.0.0.1:{web.port}{web.path}/", {"Authorization": f"Bearer {web.moorage.token}"}
-    with websocket(url, additional_headers=headers, proxy=None) as link:
+    with websocket(url, additional_headers=headers, proxy=None, close_timeout=1) as link:
         for text in ("one", "two"):
             link.send(text)
             assert link.recv() == text
@@ -114,11 +115,15 @@ def test_the_body_and_idle_limits_are_settings(plain):
     assert web.ask("/events?count=8&pause=0.2").body.endswith(b"[DONE]\n\n")
 
 
-def test_a_longer_close_timeout_lets_a_caller_with_connection_close_stall(plain):
-    plain.configure(request_close_timeout="1m")
+def test_a_slow_caller_that_sends_connection_close_gets_the_whole_reply(serve):
+    web = serve(auth=False)
+    assert download_slowly(web.port, f"{web.path}/unsized?size=", SIZES, {"Connection": "close"}, pause=2) == SIZES
+
+
+def test_a_longer_close_timeout_lets_such_a_caller_pause_longer(plain):
+    plain.configure(request_close_timeout="2m")
     web = Served(plain.up(), auth=False).apply().ready()
-    sizes = list(range(1_000_000, 8_000_000, 500_000))  # so that the end of one waits in Envoy's buffer
-    assert download_slowly(web.port, sizes, web.path, {"Connection": "close"}) == sizes
+    assert download_slowly(web.port, f"{web.path}/unsized?size=", SIZES, {"Connection": "close"}, pause=12) == SIZES
 
 
 def test_a_busy_connection_to_a_replica_is_renewed_between_requests(serve):

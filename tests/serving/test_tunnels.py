@@ -54,7 +54,7 @@ def test_a_tunnel_that_cannot_open_says_so_in_each_protocol_and_is_not_kept(serv
 def test_a_slow_caller_gets_all_of_a_reply_that_ends_with_its_connection(serve, port):
     host = f"{serve(auth=False).name}.apps.test"
     sizes = list(range(5_000_000, 17_000_000, 750_000))  # so that the end waits in each buffer on the way
-    assert download_slowly(port, sizes, host=host) == sizes
+    assert download_slowly(port, "/unsized?size=", sizes, host=host) == sizes
 
 
 def test_a_prompt_reaches_the_only_replica_though_its_first_tunnel_was_given_up(serve, moorage, port):

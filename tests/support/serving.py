@@ -52,15 +52,15 @@ def ask(port, path="/", *, token="", body=None, headers=None, **where):
         return Reply(reply.status, reply.headers, reply.read())
 
 
-def download_slowly(port, sizes, prefix="", headers=None, **where):
-    """How many bytes arrive of replies of those sizes, at callers that stall after the headers."""
+def download_slowly(port, path, sizes, headers=None, pause=4, **where):
+    """How many bytes arrive for each size, which ends the path, at callers that pause after the headers."""
 
     def download(size):
         with closing(connect(port, **where)) as connection:
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-            connection.request("GET", f"{prefix}/unsized?size={size}", headers=headers or {})
+            connection.request("GET", f"{path}{size}", headers=headers or {})
             reply = connection.getresponse()
-            time.sleep(4)
+            time.sleep(pause)
             return len(reply.read())
 
     with ThreadPoolExecutor(len(sizes)) as pool:

@@ -226,8 +226,9 @@ class Settings(Model):
     """The largest body of a request to a service. The default is 64MB."""
     request_idle_timeout: Annotated[Duration, Field(ge=1, le=7 * 86400)] = 300
     """A request to a service ends once no byte has moved for this long. The default is 5m."""
-    request_close_timeout: Annotated[Duration, Field(ge=1, le=3600)] = 1
-    """How long a caller may stall once its connection to a service is to close. The default is 1s."""
+    request_close_timeout: Annotated[Duration, _between("1s", "1h")] = 10
+    """How long a closing connection to a service waits for its caller to take more, from 1s to 1h. The default is
+    10s."""
     wake_timeout: Annotated[Duration, Field(ge=1, le=86400)] = 600
     """How long a request waits for a service's first ready replica. The default is 10m."""
     wake_queue: Annotated[int, Field(ge=1, le=100_000)] = 1000

@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 HEADERS_TIMEOUT = timedelta(seconds=30)
+# Envoy drops what a closing connection has not sent after this long with no write. Its own 1 s cuts off a slow reader.
+CLOSE_TIMEOUT = timedelta(seconds=10)
 # Envoy refuses streams past 1,024 by default, and every agent and follower holds some open.
 MAX_STREAMS = 1_000_000
 STREAM_WINDOW = 2 << 20
