@@ -163,7 +163,8 @@ def test_a_quiet_stream_outlasts_envoys_default_timeout(plain):
 
 def test_a_slow_caller_that_sends_connection_close_gets_all_of_a_long_log(moorage):
     size = 5_000_000
-    path = f"/v1/projects/main/runs/{moorage.finish(f'head -c {size} /dev/zero').name}/logs?offset="
+    run = moorage.wait(moorage.submit(f"head -c {size} /dev/zero"))
+    path = f"/v1/projects/main/runs/{run.name}/logs?offset="
     offsets = range(0, size // 2, 400_000)  # so that the end of some reply waits in Envoy's buffer
     headers = {"Authorization": f"Bearer {moorage.token}", "Connection": "close"}
     for offset, arrived in zip(offsets, download_slowly(moorage.port, path, offsets, headers, pause=3), strict=True):
