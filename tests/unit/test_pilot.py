@@ -1,4 +1,4 @@
-"""A new leader of proxy, and an Envoy whose reports still go to the old one."""
+"""A new leader of proxy, and an Envoy that was with the old one."""
 
 import asyncio
 from contextlib import aclosing
@@ -28,22 +28,26 @@ LANDSCAPE = Landscape(SITES, (), Members((), (("main", ()),), ()), {}, frozenset
 MINUTE = timedelta(minutes=1)
 
 
-async def first_snapshot(clusters, reported):
-    """What a new leader aims at, for an Envoy that has these clusters."""
+async def first_response(envoy, first, *more_endpoints):
     chassis = SimpleNamespace(db=SimpleNamespace(wakeups=Wakeups()), wiring=SimpleNamespace(service_key="key"))
     policy = SimpleNamespace(limits=Limits(1024, MINUTE, MINUTE, MINUTE), is_replicated=True)
-    envoy = Envoy(OWN_ENVOY, Node(), checks={check_name(each, PORT_CHECK): passes for each, passes in reported})
-    versions = {name: cluster.version for name, cluster in clusters.items()}
 
     async def requests():
         yield DeltaDiscoveryRequest(type_url=Kind.LISTENER)
-        yield DeltaDiscoveryRequest(type_url=Kind.ENDPOINTS, resource_names_subscribe=SITES["web"].clusters)
+        names = [*SITES["web"].clusters, *more_endpoints]
+        yield DeltaDiscoveryRequest(type_url=Kind.ENDPOINTS, resource_names_subscribe=names)
         await asyncio.Event().wait()
 
     pilot = Pilot(chassis, SimpleNamespace(landscape=LANDSCAPE), policy, envoy)
-    first = DeltaDiscoveryRequest(type_url=Kind.CLUSTER, initial_resource_versions=versions)
     async with aclosing(pilot.responses(first, requests())) as responses:
-        await anext(responses)
+        return await anext(responses)
+
+
+async def first_snapshot(clusters, reported):
+    """What a new leader aims at, for an Envoy that has these clusters."""
+    envoy = Envoy(OWN_ENVOY, Node(), checks={check_name(each, PORT_CHECK): passes for each, passes in reported})
+    versions = {name: cluster.version for name, cluster in clusters.items()}
+    await first_response(envoy, DeltaDiscoveryRequest(type_url=Kind.CLUSTER, initial_resource_versions=versions))
     return envoy.session.snapshot
 
 
@@ -58,3 +62,12 @@ def test_an_envoy_keeps_its_ways_to_replicas_until_it_reports_otherwise():
 
     reported = asyncio.run(first_snapshot(old.resources[Kind.CLUSTER], [(OPEN, False), (CLOSED, True)]))
     assert reported.tunnelled == {"open", "unproven"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:envoy_data_plane")
+def test_an_envoy_that_was_left_with_warming_clusters_gets_their_endpoints_without_asking_for_clusters():
+    first = DeltaDiscoveryRequest(type_url=Kind.LISTENER)
+    response = asyncio.run(first_response(Envoy(OWN_ENVOY, Node()), first, "of-a-stopped-service"))
+    assert response.type_url == Kind.ENDPOINTS
+    assert {each.name for each in response.resources} == set(SITES["web"].clusters)
+    assert response.removed_resources == ["of-a-stopped-service"]

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # Past this, a snapshot that Envoy does not answer to holds up no later one.
 PATIENCE = 5.0
+# So that its reports have said which replicas it can reach.
+WARMING_PATIENCE = 2 * REPORT_EVERY
 
 
 class Pilot:
@@ -43,6 +45,8 @@ class Pilot:
             listening = asyncio.create_task(self._listen(requests, alarm))
             try:
                 while not listening.done():
+                    if response := await self._end_warming():
+                        yield response
                     while response := session.next_response():
                         yield response
                     if session.is_settled and session.snapshot and envoy.settled is not session.snapshot:
@@ -61,6 +65,15 @@ class Pilot:
                 alarm.ring()
         finally:
             alarm.ring()
+
+    async def _end_warming(self) -> DeltaDiscoveryResponse | None:
+        """Or the Envoy and its pilot would wait for each other for ever."""
+        landscape = self._surveyor.landscape
+        if not (self._session.is_warming and landscape) or self._clock() - self._aimed_at < WARMING_PATIENCE:
+            return None
+        snapshot = await self._render(landscape, dict(self._envoy.checks))
+        self._aimed_at = self._clock()
+        return self._session.end_warming(snapshot)
 
     async def _aim(self) -> bool:
         """Returns whether there may be more to send."""

@@ -29,6 +29,17 @@ class Session:
         """Envoy has said what it has from before."""
         return all(kind in self._wanted for kind in _WILDCARDS)
 
+    @property
+    def is_warming(self) -> bool:
+        """An earlier stream brought clusters, and broke before their endpoints. Envoy asks for no cluster meanwhile."""
+        return Kind.CLUSTER not in self._wanted and bool(self._wanted.get(Kind.ENDPOINTS))
+
+    def end_warming(self, snapshot: Snapshot) -> DeltaDiscoveryResponse:
+        """All the endpoints that it asks for, since it does not say which it is waiting for."""
+        wanted, known = self._wanted[Kind.ENDPOINTS], snapshot.resources[Kind.ENDPOINTS]
+        found = [known[name] for name in sorted(wanted & known.keys())]
+        return self._send(Kind.ENDPOINTS, found, sorted(wanted - known.keys()))
+
     def held(self, kind: Kind) -> Mapping[str, str]:
         """Versions, by name."""
         return self._sent[kind]
@@ -118,6 +129,6 @@ class Session:
             )
             self._sent[kind][each.name] = each.version
         for name in gone:
-            del self._sent[kind][name]
+            self._sent[kind].pop(name, None)
         self._unanswered[response.nonce] = kind, [each.name for each in resources]
         return response

@@ -162,9 +162,9 @@ class Traffic:
 
 def _excuse(loss, spells):
     """The fault that no promise covers, if one struck then. A true drop at such a time would be missed."""
-    if loss.is_before_routes:
-        return "requests refused by a new Envoy that proxy had not reached yet"
     recent = [each for each in spells if each.start <= loss.end and loss.start <= each.end + AFTER_A_CUT]
+    if loss.is_before_routes and any("proxy" in each.target or "database" in each.kind for each in recent):
+        return "requests refused by a new Envoy that proxy had not reached yet"
     is_new = any(each.target == loss.envoy for each in recent)
     has_no_database = any("database" in each.kind and loss.start <= each.end + TO_GO for each in recent)
     if is_new and has_no_database and "could be reached" in loss.what:
